@@ -1,0 +1,43 @@
+#ifndef TDICT_TENSOR_INTERNAL_BACKING_H_
+#define TDICT_TENSOR_INTERNAL_BACKING_H_
+
+#include <cstddef>
+#include <cstdint>
+
+namespace tdict::internal {
+
+// Names a file for as long as it is open or mapped.
+struct FileId {
+  uint64_t device = 0;
+  uint64_t inode = 0;
+
+  friend auto operator<=>(const FileId&, const FileId&) = default;
+};
+
+// Owns the bytes of a Storage. The destructor of a subclass releases them.
+struct Backing {
+  enum class Kind : uint8_t {
+    kHeap,
+    kBorrowed,
+    // The next two are made in //memmap.
+    kPrivateMapping,
+    kSharedMapping,
+  };
+
+  explicit Backing(Kind how) : kind(how) {}
+  Backing(const Backing&) = delete;
+  Backing& operator=(const Backing&) = delete;
+  virtual ~Backing() = default;
+
+  std::byte* data = nullptr;
+  int64_t size = 0;
+  Kind kind;
+  bool read_only = false;
+  // Of a mapping. Two mappings of one file overlap, though their addresses do
+  // not.
+  FileId file;
+};
+
+}  // namespace tdict::internal
+
+#endif  // TDICT_TENSOR_INTERNAL_BACKING_H_

@@ -1,0 +1,258 @@
+#include "tdict/tensor/internal/strided_copy.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+
+#include "absl/types/span.h"
+#include "tdict/tensor/internal/thread_pool.h"
+
+namespace tdict::internal {
+namespace {
+
+using Loop = CopyPlan::Loop;
+using Loops = absl::Span<const Loop>;
+
+constexpr int64_t kCacheLine = 64;
+
+template <size_t kWidth>
+struct CopyExactly {
+  void operator()(std::byte* to, const std::byte* from) const {
+    std::memcpy(to, from, kWidth);
+  }
+};
+
+// Covers any width from kPart to 2 * kPart with two fixed moves that may
+// overlap.
+template <size_t kPart>
+struct CopyBothEnds {
+  size_t width;
+  void operator()(std::byte* to, const std::byte* from) const {
+    std::memcpy(to, from, kPart);
+    std::memcpy(to + width - kPart, from + width - kPart, kPart);
+  }
+};
+
+struct CopyAnyWidth {
+  size_t width;
+  void operator()(std::byte* to, const std::byte* from) const {
+    std::memcpy(to, from, width);
+  }
+};
+
+// Calls `body` with the cheapest way to copy `bytes`, so that the choice is
+// made outside its loop.
+template <typename Body>
+void WithCopier(int64_t bytes, const Body& body) {
+  const auto width = static_cast<size_t>(bytes);
+  if (width == 1) return body(CopyExactly<1>{});
+  if (width == 4) return body(CopyExactly<4>{});
+  if (width == 8) return body(CopyExactly<8>{});
+  if (width < 4) return body(CopyBothEnds<2>{width});
+  if (width < 8) return body(CopyBothEnds<4>{width});
+  if (width <= 16) return body(CopyBothEnds<8>{width});
+  if (width <= 32) return body(CopyBothEnds<16>{width});
+  if (width <= 64) return body(CopyBothEnds<32>{width});
+  if (width <= 128) return body(CopyBothEnds<64>{width});
+  return body(CopyAnyWidth{width});
+}
+
+// The two innermost loops. Where the source is transposed they go tile by
+// tile, so that each cache line is used up before it is evicted.
+void CopyPlane(Loop outer, Loop inner, int64_t width, std::byte* to,
+               const std::byte* from) {
+  const bool transposed = outer.count > 1 && width < kCacheLine &&
+                          std::abs(outer.from_step) < std::abs(inner.from_step);
+  constexpr int64_t kTile = 32;
+  const int64_t outer_tile = transposed ? kTile : outer.count;
+  const int64_t inner_tile = transposed ? kTile : inner.count;
+  WithCopier(width, [&](auto copy) {
+    for (int64_t i0 = 0; i0 < outer.count; i0 += outer_tile) {
+      const int64_t i_end = std::min(i0 + outer_tile, outer.count);
+      for (int64_t j0 = 0; j0 < inner.count; j0 += inner_tile) {
+        const int64_t j_end = std::min(j0 + inner_tile, inner.count);
+        for (int64_t i = i0; i < i_end; ++i) {
+          for (int64_t j = j0; j < j_end; ++j) {
+            copy(to + i * outer.to_step + j * inner.to_step,
+                 from + i * outer.from_step + j * inner.from_step);
+          }
+        }
+      }
+    }
+  });
+}
+
+void RunLoops(Loops loops, int64_t width, std::byte* to,
+              const std::byte* from) {
+  if (loops.empty()) {
+    std::memcpy(to, from, width);
+  } else if (loops.size() <= 2) {
+    CopyPlane(loops.size() == 2 ? loops[0] : Loop{}, loops.back(), width, to,
+              from);
+  } else {
+    for (int64_t i = 0; i < loops[0].count; ++i) {
+      RunLoops(loops.subspan(1), width, to + i * loops[0].to_step,
+               from + i * loops[0].from_step);
+    }
+  }
+}
+
+// Random rows miss the cache, so those ahead are requested while one is copied.
+void GatherRuns(Loop step, int64_t width, absl::Span<const int64_t> rows,
+                std::byte* to, const std::byte* from) {
+  constexpr size_t kAhead = 24;
+  // Within a wide row the processor prefetches by itself.
+  const int64_t last = std::min(width, 4 * kCacheLine) - 1;
+  const auto prefetch = [&](size_t i) {
+    const std::byte* row = from + rows[i] * step.from_step;
+    for (int64_t at = 0; at < last; at += kCacheLine)
+      __builtin_prefetch(row + at);
+    __builtin_prefetch(row + last);
+  };
+  for (size_t i = 0; i < std::min(kAhead, rows.size()); ++i) prefetch(i);
+  WithCopier(width, [&](auto copy) {
+    for (size_t i = 0; i < rows.size(); ++i) {
+      if (i + kAhead < rows.size()) prefetch(i + kAhead);
+      copy(to + static_cast<int64_t>(i) * step.to_step,
+           from + rows[i] * step.from_step);
+    }
+  });
+}
+
+void GatherLoops(Loops loops, Loop step, int64_t width,
+                 absl::Span<const int64_t> rows, std::byte* to,
+                 const std::byte* from) {
+  if (loops.empty()) {
+    GatherRuns(step, width, rows, to, from);
+  } else if (std::abs(loops[0].from_step) > std::abs(step.from_step)) {
+    // This loop lies outside the gathered dimension in memory, so it goes
+    // first.
+    for (int64_t i = 0; i < loops[0].count; ++i) {
+      GatherLoops(loops.subspan(1), step, width, rows,
+                  to + i * loops[0].to_step, from + i * loops[0].from_step);
+    }
+  } else {
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      RunLoops(loops, width, to + i * step.to_step,
+               from + rows[i] * step.from_step);
+    }
+  }
+}
+
+template <typename Word>
+void SwapWords(absl::Span<std::byte> bytes, Word (*swap)(Word)) {
+  for (size_t at = 0; at + sizeof(Word) <= bytes.size(); at += sizeof(Word)) {
+    Word word;
+    std::memcpy(&word, &bytes[at], sizeof(word));
+    word = swap(word);
+    std::memcpy(&bytes[at], &word, sizeof(word));
+  }
+}
+
+}  // namespace
+
+CopyPlan::CopyPlan(Dims shape, Dims to_strides, Dims from_strides,
+                   int64_t element_size, int skipped_dim)
+    : width_(element_size) {
+  for (int d = 0; d < std::ssize(shape); ++d) {
+    const Loop loop{shape[d], to_strides[d] * element_size,
+                    from_strides[d] * element_size};
+    if (d == skipped_dim) {
+      skipped_ = loop;
+    } else if (loop.count == 0) {
+      width_ = 0;
+    } else if (loop.count > 1) {
+      // Kept in the order of the destination, so that writes are sequential.
+      auto* at = loops_.end();
+      while (at != loops_.begin() &&
+             std::abs(at[-1].to_step) < std::abs(loop.to_step))
+        --at;
+      loops_.insert(at, loop);
+    }
+  }
+  while (!loops_.empty() && loops_.back().to_step == width_ &&
+         loops_.back().from_step == width_) {
+    width_ *= loops_.back().count;
+    loops_.pop_back();
+  }
+  for (size_t i = loops_.size(); i-- > 1;) {
+    const Loop inner = loops_[i];
+    Loop& outer = loops_[i - 1];
+    if (outer.to_step == inner.to_step * inner.count &&
+        outer.from_step == inner.from_step * inner.count) {
+      outer = {outer.count * inner.count, inner.to_step, inner.from_step};
+      loops_.erase(loops_.begin() + i);
+    }
+  }
+}
+
+int64_t CopyPlan::bytes() const {
+  int64_t total = width_;
+  for (const Loop& loop : loops_) total *= loop.count;
+  return total;
+}
+
+void CopyPlan::Run(std::byte* to, const std::byte* from) const {
+  if (width_ == 0) return;
+  if (loops_.empty()) return CopyBytes(to, from, width_);
+  ParallelRanges(loops_[0].count, bytes(), [&](int64_t begin, int64_t end) {
+    auto part = loops_;
+    part[0].count = end - begin;
+    RunLoops(part, width_, to + begin * part[0].to_step,
+             from + begin * part[0].from_step);
+  });
+}
+
+void CopyPlan::Gather(std::byte* to, const std::byte* from,
+                      absl::Span<const int64_t> rows) const {
+  if (width_ == 0 || rows.empty()) return;
+  // A narrow row costs a cache miss, whatever its width.
+  const int64_t cost = std::max(bytes(), 2 * kCacheLine) * std::ssize(rows);
+  ParallelRanges(std::ssize(rows), cost, [&](int64_t begin, int64_t end) {
+    GatherLoops(loops_, skipped_, width_, rows.subspan(begin, end - begin),
+                to + begin * skipped_.to_step, from);
+  });
+}
+
+void CopyPlan::Scatter(std::byte* to, const std::byte* from,
+                       absl::Span<const int64_t> rows) const {
+  if (width_ == 0 || rows.empty()) return;
+  const int64_t cost = bytes() * std::ssize(rows);
+  // Each thread owns every n-th destination row, so equal rows keep their
+  // order.
+  const int64_t owners =
+      cost >= kParallelBytes && bytes() >= 16 * kCacheLine ? ThreadLimit() : 1;
+  ParallelFor(owners, [&](int64_t owner) {
+    for (int64_t i = 0; i < std::ssize(rows); ++i) {
+      if (owners > 1 && rows[i] % owners != owner) continue;
+      RunLoops(loops_, width_, to + rows[i] * skipped_.to_step,
+               from + i * skipped_.from_step);
+    }
+  });
+}
+
+void CopyBytes(std::byte* to, const std::byte* from, int64_t size) {
+  if (size < kParallelBytes) {
+    if (size > 0) std::memcpy(to, from, size);
+    return;
+  }
+  ParallelRanges(size, size, [&](int64_t begin, int64_t end) {
+    std::memcpy(to + begin, from + begin, end - begin);
+  });
+}
+
+void SwapBytes(absl::Span<std::byte> bytes, int64_t word_size) {
+  if (word_size == 2)
+    SwapWords<uint16_t>(bytes,
+                        [](uint16_t word) { return __builtin_bswap16(word); });
+  if (word_size == 4)
+    SwapWords<uint32_t>(bytes,
+                        [](uint32_t word) { return __builtin_bswap32(word); });
+  if (word_size == 8)
+    SwapWords<uint64_t>(bytes,
+                        [](uint64_t word) { return __builtin_bswap64(word); });
+}
+
+}  // namespace tdict::internal

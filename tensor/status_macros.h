@@ -1,0 +1,38 @@
+// Early returns for absl::Status and absl::StatusOr.
+
+#ifndef TDICT_TENSOR_STATUS_MACROS_H_
+#define TDICT_TENSOR_STATUS_MACROS_H_
+
+#if __cplusplus < 202002L
+#error "tdict needs C++20: add `build --cxxopt=-std=c++20` to your .bazelrc"
+#endif
+
+#include <utility>
+
+#include "absl/status/status.h"
+
+// Returns from the enclosing function unless the absl::Status is OK.
+#define TDICT_RETURN_IF_ERROR(...)                                       \
+  do {                                                                   \
+    if (::absl::Status tdict_status = (__VA_ARGS__); !tdict_status.ok()) \
+        [[unlikely]] {                                                   \
+      return tdict_status;                                               \
+    }                                                                    \
+  } while (false)
+
+// Declares or assigns `lhs` from an absl::StatusOr, or returns its error.
+// Expands to several statements.
+#define TDICT_ASSIGN_OR_RETURN(lhs, ...)                                      \
+  TDICT_INTERNAL_ASSIGN(TDICT_INTERNAL_JOIN(tdict_result_, __COUNTER__), lhs, \
+                        __VA_ARGS__)
+
+#define TDICT_INTERNAL_JOIN_TOKENS(a, b) a##b
+#define TDICT_INTERNAL_JOIN(a, b) TDICT_INTERNAL_JOIN_TOKENS(a, b)
+#define TDICT_INTERNAL_ASSIGN(result, lhs, ...) \
+  auto result = (__VA_ARGS__);                  \
+  if (!result.ok()) [[unlikely]] {              \
+    return std::move(result).status();          \
+  }                                             \
+  lhs = *std::move(result)
+
+#endif  // TDICT_TENSOR_STATUS_MACROS_H_

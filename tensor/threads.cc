@@ -1,0 +1,11 @@
+#include "tdict/tensor/threads.h"
+
+#include "tdict/tensor/internal/thread_pool.h"
+
+namespace tdict {
+
+int MaxThreads() { return internal::ThreadLimit(); }
+
+void SetMaxThreads(int count) { internal::SetThreadLimit(count); }
+
+}  // namespace tdict
