@@ -86,6 +86,8 @@ absl::StatusOr<Tensor> Import(const DLTensor& source, bool read_only,
   TDICT_ASSIGN_OR_RETURN(const DType dtype, FromDLType(source.dtype));
   if (source.ndim < 0 || source.ndim > kMaxRank)
     return Invalid("the DLPack tensor has ", source.ndim, " dimensions");
+  if (source.ndim > 0 && source.shape == nullptr)
+    return Invalid("the DLPack tensor has dimensions but no shape");
   Shape shape(source.shape, source.shape + source.ndim);
   TDICT_RETURN_IF_ERROR(CountElements(shape).status());
   Shape strides = source.strides == nullptr

@@ -28,6 +28,12 @@ double ImaginaryPart(const Scalar& scalar) {
   return scalar.As<std::complex<double>>().imag();
 }
 
+// Overflow gives an infinity, or NaN in a type that has none.
+bool OnlyRounded(long double value, long double stored) {
+  return std::isinf(value) == std::isinf(stored) &&
+         std::isnan(value) == std::isnan(stored);
+}
+
 std::string FloatToString(double value, bool single) {
   if (std::isnan(value)) return "nan";
   std::array<char, 32> text{};
@@ -55,11 +61,13 @@ absl::Status Scalar::CheckFits(DType dtype) const {
   stored.dtype_ = dtype;
   Store(dtype, stored.bytes_.data());
   const long double real = RealPart(*this);
-  const bool real_fits =
-      IsInteger(dtype) ? std::trunc(real) == RealPart(stored)
-                       : std::isfinite(real) == std::isfinite(RealPart(stored));
-  if (real_fits && (IsComplex(dtype) || ImaginaryPart(*this) == 0))
-    return absl::OkStatus();
+  const bool real_fits = IsInteger(dtype) ? std::trunc(real) == RealPart(stored)
+                                          : OnlyRounded(real, RealPart(stored));
+  const double imaginary = ImaginaryPart(*this);
+  const bool imaginary_fits =
+      IsComplex(dtype) ? OnlyRounded(imaginary, ImaginaryPart(stored))
+                       : imaginary == 0;
+  if (real_fits && imaginary_fits) return absl::OkStatus();
   return internal::OutOfRange(dtype, " cannot hold ", ToString());
 }
 

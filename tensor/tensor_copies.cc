@@ -50,6 +50,19 @@ void CopyOrCast(const Tensor& to, const Tensor& source) {
       });
 }
 
+// Rows that a copy overwrites as it goes would no longer be the checked ones.
+absl::Span<const int64_t> StableRows(const Rows& rows, const Tensor& written,
+                                     std::vector<int64_t>& copy) {
+  const absl::Span<const int64_t> positions = rows.positions();
+  const auto first = reinterpret_cast<uintptr_t>(positions.data());
+  const auto begin = reinterpret_cast<uintptr_t>(written.storage().data());
+  if (first >= begin + written.storage().size() ||
+      first + positions.size() * sizeof(int64_t) <= begin)
+    return positions;
+  copy.assign(positions.begin(), positions.end());
+  return copy;
+}
+
 absl::Status CheckOutput(const Tensor& out, DType dtype, Dims shape) {
   TDICT_RETURN_IF_ERROR(CheckWritable(out));
   if (out.dtype() == dtype && Dims(out.shape()) == shape)
@@ -133,9 +146,10 @@ absl::Status ScatterChecked(const Tensor& to, const Rows& rows,
     return ScatterChecked(to, rows, copy);
   }
   const Shape shape = WithSize(to.shape(), rows.dim(), rows.size());
+  std::vector<int64_t> spare;
   CopyPlan(shape, to.strides(), BroadcastStrides(source, shape),
            ElementSize(to.dtype()), rows.dim())
-      .Scatter(WritableData(to), source.data(), rows.positions());
+      .Scatter(WritableData(to), source.data(), StableRows(rows, to, spare));
   return absl::OkStatus();
 }
 
@@ -145,9 +159,10 @@ absl::Status GatherChecked(const Tensor& from, const Rows& rows,
     TDICT_ASSIGN_OR_RETURN(const Tensor copy, GatherNew(from, rows));
     return WriteChecked(out, copy);
   }
+  std::vector<int64_t> spare;
   CopyPlan(out.shape(), out.strides(), from.strides(),
            ElementSize(from.dtype()), rows.dim())
-      .Gather(WritableData(out), from.data(), rows.positions());
+      .Gather(WritableData(out), from.data(), StableRows(rows, out, spare));
   return absl::OkStatus();
 }
 

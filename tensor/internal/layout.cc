@@ -88,6 +88,12 @@ absl::StatusOr<Shape> InferShape(Dims shape, Dims original) {
   Shape result(shape.begin(), shape.end());
   auto* const unknown = std::find(result.begin(), result.end(), -1);
   if (unknown != result.end()) *unknown = 1;
+  if (std::any_of(result.begin(), result.end(),
+                  [](int64_t size) { return size < 0; })) {
+    return Invalid("cannot reshape ", ShapeToString(original), " as ",
+                   ShapeToString(shape),
+                   "; one size may be -1, and none other negative");
+  }
   TDICT_ASSIGN_OR_RETURN(const int64_t known, CountElements(result));
   const int64_t count = Product(original);
   if (unknown != result.end() && known > 0) *unknown = count / known;
