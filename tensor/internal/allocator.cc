@@ -34,8 +34,8 @@ int64_t BytesOf(uintptr_t slot) {
 }
 
 std::byte* AddressOf(uintptr_t slot) {
-  return reinterpret_cast<std::byte*>(
-      slot - slot % kHugePage);  // NOLINT(performance-no-int-to-ptr)
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): a slot packs an address.
+  return reinterpret_cast<std::byte*>(slot - slot % kHugePage);
 }
 
 std::byte* TakeKept(int64_t bytes) {

@@ -88,7 +88,7 @@ absl::Status Prefix(const absl::Status& status,
 
 absl::Status ErrnoError(int error_number, std::string_view action,
                         std::string_view path) {
-  const absl::Status status = absl::ErrnoToStatus(
+  absl::Status status = absl::ErrnoToStatus(
       error_number, absl::StrCat("cannot ", action, " ", Printable(path)));
   if (error_number == EFBIG) return Exhausted(status.message());
   if (error_number == EMFILE)
