@@ -9,6 +9,9 @@ _WARNINGS = select({
         "-Wshadow",
         "-Wno-missing-field-initializers",
         "-Werror",
+        # GCC raises this falsely inside absl::InlinedVector, and Clang lacks it.
+        "-Wno-maybe-uninitialized",
+        "-Wno-unknown-warning-option",
     ],
     "//conditions:default": [],
 })

@@ -1,0 +1,119 @@
+#include "tdict/memmap/handler.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "tdict/memmap/internal/file.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/status_macros.h"
+
+namespace tdict {
+namespace {
+
+using internal::Fd;
+using internal::File;
+
+constexpr std::string_view kName = "shared memory";
+
+absl::Status GiveSize(const File& file, int64_t size, bool sparse) {
+  return sparse ? file.Resize(size) : file.Reserve(size);
+}
+
+absl::StatusOr<File> CreateUnlinked(const std::string& directory, int64_t size,
+                                    bool sparse) {
+  std::string path = directory + "/tdict-XXXXXX";
+  int fd = -1;
+  TDICT_RETURN_IF_ERROR(internal::Perform("create a file in", directory, [&] {
+    return fd = mkostemp(path.data(), O_CLOEXEC);
+  }));
+  File file(Fd(fd), path);
+  unlink(path.c_str());
+  TDICT_RETURN_IF_ERROR(GiveSize(file, size, sparse));
+  return file;
+}
+
+absl::StatusOr<File> CreateFile(int64_t size, bool sparse) {
+  int fd = -1;
+  const int error = internal::Attempt("memfd_create", [&] {
+    return fd = memfd_create("tdict", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  });
+  if (error == ENOSYS || error == EPERM || error == EINVAL) {
+    if (absl::StatusOr<File> file = CreateUnlinked("/dev/shm", size, sparse);
+        file.ok())
+      return file;
+    const char* directory = std::getenv("TMPDIR");
+    return CreateUnlinked(directory != nullptr ? directory : "/tmp", size,
+                          sparse);
+  }
+  if (error != 0) return internal::ErrnoError(error, "create", kName);
+  File file{Fd(fd), std::string(kName)};
+  // A memfd has no quota. Reserving too much would wake the OOM killer, not
+  // fail.
+  struct sysinfo machine{};
+  if (!sparse && sysinfo(&machine) == 0 &&
+      static_cast<uint64_t>(size) / machine.mem_unit >
+          machine.totalram + machine.totalswap) {
+    return internal::Exhausted(
+        "cannot reserve ", size,
+        " bytes of shared memory, which is more than this machine has");
+  }
+  TDICT_RETURN_IF_ERROR(GiveSize(file, size, sparse));
+  TDICT_RETURN_IF_ERROR(internal::Perform("seal", kName, [&] {
+    return fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+  }));
+  return file;
+}
+
+}  // namespace
+
+struct Handler::State {
+  File file;
+  int64_t size;
+  bool sealed;
+
+  static absl::StatusOr<Handler> Make(File file) {
+    // The seal is read first: only then is the size one that lasts.
+    const int seals = fcntl(file.fd(), F_GET_SEALS);
+    TDICT_ASSIGN_OR_RETURN(const internal::FileInfo info, file.Stat());
+    if (!info.is_regular())
+      return internal::Invalid("descriptor ", file.fd(),
+                               " is not shared memory or a regular file");
+    return Handler(std::make_shared<State>(
+        State{std::move(file), info.size,
+              seals >= 0 && (seals & F_SEAL_SHRINK) != 0}));
+  }
+};
+
+absl::StatusOr<Handler> Handler::Create(int64_t size, bool sparse) {
+  if (size < 0)
+    return internal::Invalid("shared memory cannot have ", size, " bytes");
+  TDICT_ASSIGN_OR_RETURN(File file, CreateFile(size, sparse));
+  return State::Make(std::move(file));
+}
+
+absl::StatusOr<Handler> Handler::Adopt(int fd) {
+  if (fcntl(fd, F_SETFD, FD_CLOEXEC) != 0)
+    return internal::ErrnoError(errno, "adopt descriptor", absl::StrCat(fd));
+  return State::Make(File(Fd(fd), std::string(kName)));
+}
+
+int Handler::fd() const { return state_->file.fd(); }
+
+int64_t Handler::size() const { return state_->size; }
+
+bool Handler::is_sealed() const { return state_->sealed; }
+
+}  // namespace tdict

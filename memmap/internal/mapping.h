@@ -1,0 +1,55 @@
+// The backing of a storage that is mapped from a file or a handler.
+
+#ifndef TDICT_MEMMAP_INTERNAL_MAPPING_H_
+#define TDICT_MEMMAP_INTERNAL_MAPPING_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "absl/status/statusor.h"
+#include "tdict/memmap/handler.h"
+#include "tdict/memmap/internal/file.h"
+#include "tdict/memmap/map_options.h"
+
+namespace tdict::internal {
+
+// Always starts at byte 0 of what it maps. `data` is null if `size` is 0.
+struct Mapping final : Backing {
+  explicit Mapping(Access access);
+  ~Mapping() override;
+
+  // One of these two is set, unless the mapping is private.
+  std::optional<Handler> handler;
+  std::string path;  // Absolute.
+
+  int64_t birth_time = 0;  // See FileInfo.
+};
+
+// Null unless the storage is mapped.
+const Mapping* MappingOf(const Storage& storage);
+
+// The first `size` bytes of a regular file that `info` describes, and that has
+// at least as many. `file` must have been opened by its absolute path, with
+// OpenFlags(options.access). The result holds no descriptor.
+absl::StatusOr<Storage> LoadFile(const File& file, const FileInfo& info,
+                                 int64_t size, const MapOptions& options);
+
+// Opens `path` and loads all of it.
+absl::StatusOr<Storage> LoadFile(const std::filesystem::path& path,
+                                 const MapOptions& options);
+
+// A copy-on-write result does not keep the descriptor.
+absl::StatusOr<Storage> LoadHandler(const Handler& handler, Access access);
+
+inline int OpenFlags(Access access) {
+  return access == Access::kReadWrite ? O_RDWR : O_RDONLY;
+}
+
+// Refuses anything but a regular file.
+absl::StatusOr<FileInfo> StatRegular(const File& file);
+
+}  // namespace tdict::internal
+
+#endif  // TDICT_MEMMAP_INTERNAL_MAPPING_H_

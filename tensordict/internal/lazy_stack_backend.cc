@@ -1,0 +1,303 @@
+#include "tdict/tensordict/internal/lazy_stack_backend.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/limits.h"
+#include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/memory_backend.h"
+
+namespace tdict::internal {
+namespace {
+
+Shape Inserted(Shape shape, int dim, int64_t size) {
+  shape.insert(shape.begin() + dim, size);
+  return shape;
+}
+
+absl::Status InMember(const absl::Status& status, int64_t position) {
+  return Annotate(status, "member ", position);
+}
+
+absl::StatusOr<TensorDict> StackChildren(std::vector<TensorDict> children,
+                                         const LazyStackBackend& parent) {
+  for (const TensorDict& child : children) {
+    if (child.batch_size() != children[0].batch_size()) {
+      return Precondition("the members have batch sizes ",
+                          ShapeToString(children[0].batch_size()), " and ",
+                          ShapeToString(child.batch_size()),
+                          " here; index the stack first");
+    }
+  }
+  return LazyStackBackend::Make(std::move(children), parent.stack_dim(),
+                                parent.stack_dim_name());
+}
+
+}  // namespace
+
+LazyStackBackend::LazyStackBackend(std::vector<TensorDict> members,
+                                   int stack_dim)
+    : Backend(Kind::kLazyStack, Inserted(members[0].batch_size(), stack_dim,
+                                         std::ssize(members))),
+      members_(std::move(members)),
+      stack_dim_(stack_dim) {}
+
+TensorDict LazyStackBackend::Make(std::vector<TensorDict> members,
+                                  int stack_dim,
+                                  std::optional<std::string> stack_dim_name) {
+  auto stack =
+      std::make_shared<LazyStackBackend>(std::move(members), stack_dim);
+  const std::vector<TensorDict>& all = stack->members_;
+  if (stack_dim_name || !all[0].backend().names.empty()) {
+    stack->names = all[0].names();
+    stack->names.insert(stack->names.begin() + stack_dim,
+                        std::move(stack_dim_name));
+  }
+  stack->locked =
+      std::all_of(all.begin(), all.end(),
+                  [](const TensorDict& member) { return member.is_locked(); });
+  return TensorDict(std::move(stack));
+}
+
+absl::StatusOr<TensorDict> LazyStackBackend::MapMembers(
+    absl::FunctionRef<absl::StatusOr<TensorDict>(size_t)> make) const {
+  std::vector<TensorDict> made;
+  made.reserve(members_.size());
+  for (size_t i = 0; i < members_.size(); ++i) {
+    TDICT_ASSIGN_OR_RETURN(TensorDict member, Annotate(make(i), "member ", i));
+    made.push_back(std::move(member));
+  }
+  return StackChildren(std::move(made), *this);
+}
+
+absl::StatusOr<std::vector<std::string>> LazyStackBackend::Keys() const {
+  TDICT_ASSIGN_OR_RETURN(std::vector<std::string> keys,
+                         members_[0].backend().Keys());
+  for (const TensorDict& member : members_)
+    std::erase_if(
+        keys, [&](const std::string& key) { return !member.Contains(key); });
+  return keys;
+}
+
+absl::StatusOr<EntryInfo> LazyStackBackend::Describe(
+    std::string_view name) const {
+  TDICT_ASSIGN_OR_RETURN(EntryInfo info, members_[0].backend().Describe(name));
+  bool varies = false;
+  for (size_t i = 1; i < members_.size(); ++i) {
+    TDICT_ASSIGN_OR_RETURN(
+        const EntryInfo other,
+        Annotate(members_[i].backend().Describe(name), "member ", i));
+    if (other.kind != info.kind || other.dtype != info.dtype ||
+        other.shape.size() != info.shape.size()) {
+      return Precondition(
+          Quote(name), " differs in kind, dtype or rank between members 0 and ",
+          i, "; index the stack first");
+    }
+    for (size_t d = 0; d < info.shape.size(); ++d) {
+      if (info.shape[d] != other.shape[d]) info.shape[d] = -1;
+      varies |= info.shape[d] == -1;
+    }
+  }
+  if (info.kind == EntryKind::kOpaque) return info;
+  if (varies && info.kind == EntryKind::kTensor) info.kind = EntryKind::kNested;
+  info.shape =
+      Inserted(std::move(info.shape), stack_dim_, std::ssize(members_));
+  return info;
+}
+
+absl::StatusOr<Entry> LazyStackBackend::Get(std::string_view name) const {
+  TDICT_ASSIGN_OR_RETURN(const EntryInfo info, Describe(name));
+  std::vector<Entry> entries;
+  for (const TensorDict& member : members_) {
+    TDICT_ASSIGN_OR_RETURN(Entry entry, member.backend().Get(name));
+    entries.push_back(std::move(entry));
+  }
+  if (info.kind == EntryKind::kDict)
+    return MapMembers([&](size_t i) { return *entries[i].As<TensorDict>(); });
+  if (info.kind == EntryKind::kNested) {
+    std::vector<Tensor> components;
+    for (const Entry& entry : entries) {
+      if (stack_dim_ != 0 || entry.kind() != EntryKind::kTensor)
+        return Precondition(Quote(name), " has shape ",
+                            ShapeToString(info.shape),
+                            " across the members; index the stack first");
+      components.push_back(*entry.As<Tensor>());
+    }
+    TDICT_ASSIGN_OR_RETURN(const NestedTensor nested,
+                           NestedTensor::FromComponents(components));
+    return nested.AsReadOnly();
+  }
+  std::vector<const Entry*> pointers(entries.size());
+  for (size_t i = 0; i < entries.size(); ++i) pointers[i] = &entries[i];
+  TDICT_ASSIGN_OR_RETURN(const Entry stacked,
+                         JoinEntries(pointers, Join::kStack, stack_dim_));
+  return ReadOnlyEntry(stacked);
+}
+
+absl::Status LazyStackBackend::ChangeMembers(
+    absl::FunctionRef<absl::Status(Backend&, int64_t)> change) {
+  for (int64_t i = 0; i < std::ssize(members_); ++i) {
+    if (members_[i].is_locked())
+      return Precondition("member ", i, " is locked; Unlock() it first");
+    TDICT_RETURN_IF_ERROR(InMember(change(members_[i].backend(), i), i));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LazyStackBackend::Set(std::string_view name, Entry entry,
+                                   Phase phase) {
+  return ChangeMembers([&](Backend& member, int64_t i) {
+    TDICT_ASSIGN_OR_RETURN(
+        Entry part,
+        ViewEntry(entry, Window::Select(batch_size, stack_dim_, i)));
+    return member.Set(name, std::move(part), phase);
+  });
+}
+
+absl::Status LazyStackBackend::Erase(std::string_view name, Phase phase) {
+  return ChangeMembers(
+      [&](Backend& member, int64_t) { return member.Erase(name, phase); });
+}
+
+absl::Status LazyStackBackend::Rename(std::string_view from,
+                                      std::string_view to, Phase phase) {
+  return ChangeMembers([&](Backend& member, int64_t) {
+    if (phase == Phase::kCheck &&
+        !absl::IsNotFound(member.Describe(to).status()))
+      return AlreadyExists("the key ", Quote(to), " is taken");
+    return member.Rename(from, to, phase);
+  });
+}
+
+absl::Status LazyStackBackend::SetBatch(const Shape& new_batch_size,
+                                        const DimNames& new_names,
+                                        Phase phase) {
+  TDICT_RETURN_IF_ERROR(Backend::SetBatch(new_batch_size, new_names, phase));
+  if (phase == Phase::kCheck) return absl::OkStatus();
+  DimNames member_names =
+      new_names.empty() ? DimNames(batch_size.size()) : new_names;
+  member_names.erase(member_names.begin() + stack_dim_);
+  for (TensorDict& member : members_)
+    TDICT_RETURN_IF_ERROR(member.SetNames(member_names));
+  return absl::OkStatus();
+}
+
+void LazyStackBackend::SetLocked(bool now_locked) {
+  locked = now_locked;
+  for (const TensorDict& member : members_)
+    member.backend().SetLocked(now_locked);
+}
+
+absl::StatusOr<TensorDict> LazyStackBackend::View(const Window& window) const {
+  const Window full = window.Extended(batch_size);
+  Window within = full.Without(stack_dim_);
+  const auto view_member = [&](int64_t i) -> absl::StatusOr<TensorDict> {
+    return within.IsWhole(members_[i].batch_size())
+               ? members_[i]
+               : members_[i].backend().View(within);
+  };
+  const int axis = full.AxisOf(stack_dim_);
+  if (axis < 0) return view_member(full.origin[stack_dim_]);
+  const auto [dim, count, step] = full.axes[axis];
+  if (count == 0) {
+    // A stack needs a member to know its keys, so this is an ordinary empty
+    // dict.
+    within.axes.insert(within.axes.begin() + axis, {.size = 0});
+    return view_member(0);
+  }
+  if (count > kMaxEntries)
+    return Exhausted("a lazy stack cannot have ", count,
+                     " members; the limit is ", kMaxEntries);
+  std::vector<TensorDict> viewed;
+  viewed.reserve(count);
+  for (int64_t i = 0; i < count; ++i) {
+    TDICT_ASSIGN_OR_RETURN(TensorDict member,
+                           view_member(full.origin[stack_dim_] + i * step));
+    viewed.push_back(std::move(member));
+  }
+  return Make(std::move(viewed), axis, stack_dim_name());
+}
+
+absl::StatusOr<TensorDict> LazyStackBackend::Isolate(
+    std::string_view name) const {
+  return MapMembers(
+      [&](size_t i) { return members_[i].backend().Isolate(name); });
+}
+
+absl::StatusOr<TensorDict> LazyStackBackend::Filtered(
+    const KeyFilter& filter) const {
+  return MapMembers(
+      [&](size_t i) { return members_[i].backend().Filtered(filter); });
+}
+
+absl::StatusOr<TensorDict> LazyStackBackend::Gather(const Rows& rows) const {
+  absl::StatusOr<TensorDict> chosen;
+  if (rows.dim() != stack_dim_) {
+    const Rows within(rows.dim() - int{rows.dim() > stack_dim_},
+                      rows.positions());
+    chosen = MapMembers(
+        [&](size_t i) { return members_[i].backend().Gather(within); });
+  } else if (rows.size() == 0) {
+    chosen = View(Window::Narrow(batch_size, stack_dim_, 0, 0));
+  } else {
+    std::vector<TensorDict> picked;
+    picked.reserve(rows.size());
+    for (const int64_t row : rows.positions()) picked.push_back(members_[row]);
+    chosen = Make(std::move(picked), stack_dim_, stack_dim_name());
+  }
+  if (!chosen.ok()) return chosen;
+  absl::StatusOr<TensorDict> dense = chosen->Materialize();
+  return absl::IsInvalidArgument(dense.status()) ||
+                 absl::IsUnimplemented(dense.status())
+             ? chosen->Clone()
+             : dense;
+}
+
+absl::Status LazyStackBackend::Write(const Rows* rows, const TensorDict& source,
+                                     Phase phase) const {
+  const bool picks_members = rows != nullptr && rows->dim() == stack_dim_;
+  std::optional<Rows> within;
+  if (rows != nullptr && !picks_members)
+    within.emplace(rows->dim() - int{rows->dim() > stack_dim_},
+                   rows->positions());
+  // The source may be a view of these members, which are written one by one.
+  TDICT_ASSIGN_OR_RETURN(const TensorDict from,
+                         phase == Phase::kCommit && Of(source) != nullptr
+                             ? source.Clone()
+                             : source);
+  for (int64_t i = 0; i < from.batch_size()[stack_dim_]; ++i) {
+    const int64_t position = picks_members ? rows->positions()[i] : i;
+    TDICT_ASSIGN_OR_RETURN(
+        const TensorDict part,
+        from.backend().View(Window::Select(from.batch_size(), stack_dim_, i)));
+    TDICT_RETURN_IF_ERROR(
+        InMember(members_[position].backend().Write(within ? &*within : nullptr,
+                                                    part, phase),
+                 position));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status LazyStackBackend::Flush() const {
+  for (const TensorDict& member : members_)
+    TDICT_RETURN_IF_ERROR(member.Flush());
+  return absl::OkStatus();
+}
+
+void LazyStackBackend::ForEachHeld(
+    absl::FunctionRef<void(const TensorDict&, int)> visit) const {
+  for (const TensorDict& member : members_) visit(member, 1);
+}
+
+}  // namespace tdict::internal

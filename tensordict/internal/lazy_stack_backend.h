@@ -1,0 +1,78 @@
+#ifndef TDICT_TENSORDICT_INTERNAL_LAZY_STACK_BACKEND_H_
+#define TDICT_TENSORDICT_INTERNAL_LAZY_STACK_BACKEND_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tdict/tensordict/internal/backend.h"
+
+namespace tdict::internal {
+
+// Dicts of one batch size, seen as one dict with a further dimension. Its keys
+// are those that every member has.
+class LazyStackBackend final : public Backend {
+ public:
+  // There is at least one member, all have one batch size, and `stack_dim` is
+  // in range.
+  static TensorDict Make(
+      std::vector<TensorDict> members, int stack_dim,
+      std::optional<std::string> stack_dim_name = std::nullopt);
+
+  // Null for another kind of backend.
+  static const LazyStackBackend* Of(const TensorDict& dict) {
+    return dict.backend().kind == Kind::kLazyStack
+               ? static_cast<const LazyStackBackend*>(&dict.backend())
+               : nullptr;
+  }
+
+  LazyStackBackend(std::vector<TensorDict> members, int stack_dim);
+
+  const std::vector<TensorDict>& members() const { return members_; }
+  int stack_dim() const { return stack_dim_; }
+  std::optional<std::string> stack_dim_name() const {
+    return names.empty() ? std::nullopt : names[stack_dim_];
+  }
+
+  // A stack like this one, of what `make` gives for each member's position.
+  absl::StatusOr<TensorDict> MapMembers(
+      absl::FunctionRef<absl::StatusOr<TensorDict>(size_t)> make) const;
+
+  absl::StatusOr<std::vector<std::string>> Keys() const override;
+  absl::StatusOr<EntryInfo> Describe(std::string_view name) const override;
+  absl::StatusOr<Entry> Get(std::string_view name) const override;
+  absl::Status Set(std::string_view name, Entry entry, Phase phase) override;
+  absl::Status Erase(std::string_view name, Phase phase) override;
+  absl::Status Rename(std::string_view from, std::string_view to,
+                      Phase phase) override;
+  absl::Status SetBatch(const Shape& new_batch_size, const DimNames& new_names,
+                        Phase phase) override;
+  void SetLocked(bool now_locked) override;
+  absl::StatusOr<TensorDict> View(const Window& window) const override;
+  absl::StatusOr<TensorDict> Isolate(std::string_view name) const override;
+  absl::StatusOr<TensorDict> Filtered(const KeyFilter& filter) const override;
+  absl::StatusOr<TensorDict> Gather(const Rows& rows) const override;
+  absl::Status Write(const Rows* rows, const TensorDict& source,
+                     Phase phase) const override;
+  absl::Status Flush() const override;
+  void ForEachHeld(
+      absl::FunctionRef<void(const TensorDict&, int)> visit) const override;
+
+ private:
+  // The members cannot be changed through the stack if one of them is locked.
+  absl::Status ChangeMembers(
+      absl::FunctionRef<absl::Status(Backend&, int64_t)> change);
+
+  std::vector<TensorDict> members_;
+  int stack_dim_;
+};
+
+}  // namespace tdict::internal
+
+#endif  // TDICT_TENSORDICT_INTERNAL_LAZY_STACK_BACKEND_H_

@@ -1,0 +1,325 @@
+#include "tdict/tensordict/internal/memory_backend.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/hash/hash.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tdict/memmap/memmap_tensor.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/internal/tensor_access.h"
+#include "tdict/tensor/status_macros.h"
+
+namespace tdict::internal {
+namespace {
+
+constexpr size_t kLongestScan = 8;
+
+absl::Status InKey(const absl::Status& status, std::string_view name) {
+  return Annotate(status, Quote(name));
+}
+
+}  // namespace
+
+int64_t KeyTable::Find(std::string_view name, size_t hint) const {
+  if (hint < names_.size() && names_[hint] == name)
+    return static_cast<int64_t>(hint);
+  if (slots_.empty()) {
+    const auto found = std::find(names_.begin(), names_.end(), name);
+    return found == names_.end() ? -1 : found - names_.begin();
+  }
+  const size_t mask = slots_.size() - 1;
+  for (size_t at = absl::HashOf(name) & mask; slots_[at] != 0;
+       at = (at + 1) & mask) {
+    if (names_[slots_[at] - 1] == name) return slots_[at] - 1;
+  }
+  return -1;
+}
+
+void KeyTable::Link(size_t position) {
+  const size_t mask = slots_.size() - 1;
+  size_t at = absl::HashOf(std::string_view(names_[position])) & mask;
+  while (slots_[at] != 0) at = (at + 1) & mask;
+  slots_[at] = static_cast<uint32_t>(position + 1);
+}
+
+void KeyTable::Rehash() {
+  slots_.assign(
+      names_.size() > kLongestScan ? std::bit_ceil(4 * names_.size()) : 0, 0);
+  for (size_t i = 0; i < names_.size() && !slots_.empty(); ++i) Link(i);
+}
+
+void KeyTable::Append(std::string_view name) {
+  names_.emplace_back(name);
+  if (2 * names_.size() > slots_.size()) return Rehash();
+  Link(names_.size() - 1);
+}
+
+void KeyTable::Erase(size_t position) {
+  names_.erase(names_.begin() + static_cast<int64_t>(position));
+  Rehash();
+}
+
+void KeyTable::Rename(size_t position, std::string_view name) {
+  names_[position] = name;
+  Rehash();
+}
+
+KeyTable& MemoryBackend::OwnKeys() {
+  if (keys_.use_count() != 1)
+    keys_ = keys_ ? std::make_shared<KeyTable>(*keys_)
+                  : std::make_shared<KeyTable>();
+  return *keys_;
+}
+
+const Entry* MemoryBackend::Find(std::string_view name, size_t hint) const {
+  const int64_t position = keys_ ? keys_->Find(name, hint) : -1;
+  return position < 0 ? nullptr : &entries_[position];
+}
+
+void MemoryBackend::Put(std::string_view name, Entry entry) {
+  if (const Entry* old = Find(name)) {
+    if (const auto* child = old->As<TensorDict>();
+        child != nullptr && entry.kind() != EntryKind::kDict)
+      child->backend().depth = 0;
+    entries_[old - entries_.data()] = std::move(entry);
+    return;
+  }
+  OwnKeys().Append(name);
+  entries_.push_back(std::move(entry));
+}
+
+absl::StatusOr<TensorDict> MemoryBackend::Derive(
+    Shape new_batch_size, DimNames new_names,
+    absl::FunctionRef<absl::StatusOr<Entry>(size_t)> make) const {
+  auto derived = std::make_shared<MemoryBackend>(std::move(new_batch_size));
+  derived->names = std::move(new_names);
+  derived->keys_ = keys_;
+  derived->entries_.reserve(size());
+  for (size_t i = 0; i < size(); ++i) {
+    absl::StatusOr<Entry> made = make(i);
+    if (!made.ok()) return InKey(made.status(), name(i));
+    derived->entries_.push_back(*std::move(made));
+  }
+  return TensorDict(std::move(derived));
+}
+
+absl::StatusOr<std::vector<std::string>> MemoryBackend::Keys() const {
+  return keys_ ? keys_->names() : std::vector<std::string>();
+}
+
+absl::StatusOr<EntryInfo> MemoryBackend::Describe(std::string_view name) const {
+  if (const Entry* found = Find(name)) return found->Describe();
+  return NoSuchKey(name);
+}
+
+absl::StatusOr<Entry> MemoryBackend::Get(std::string_view name) const {
+  if (const Entry* found = Find(name)) return *found;
+  return NoSuchKey(name);
+}
+
+absl::Status MemoryBackend::Set(std::string_view name, Entry entry,
+                                Phase phase) {
+  if (phase == Phase::kCommit) Put(name, std::move(entry));
+  return absl::OkStatus();
+}
+
+absl::Status MemoryBackend::Erase(std::string_view name, Phase phase) {
+  const int64_t position = keys_->Find(name);
+  // A dict that is twice a member of one lazy stack is asked twice.
+  if (phase == Phase::kCheck || position < 0) return absl::OkStatus();
+  if (const auto* child = entries_[position].As<TensorDict>())
+    child->backend().depth = 0;
+  OwnKeys().Erase(position);
+  entries_.erase(entries_.begin() + position);
+  return absl::OkStatus();
+}
+
+absl::Status MemoryBackend::Rename(std::string_view from, std::string_view to,
+                                   Phase phase) {
+  const int64_t position = keys_->Find(from);
+  if (phase == Phase::kCommit && position >= 0) OwnKeys().Rename(position, to);
+  return absl::OkStatus();
+}
+
+absl::Status MemoryBackend::SetBatch(const Shape& new_batch_size,
+                                     const DimNames& new_names, Phase phase) {
+  if (phase == Phase::kCheck) return absl::OkStatus();
+  batch_size = new_batch_size;
+  names = new_names;
+  return absl::OkStatus();
+}
+
+void MemoryBackend::SetLocked(bool now_locked) {
+  locked = now_locked;
+  ForEachHeld([&](const TensorDict& child, int) {
+    child.backend().SetLocked(now_locked);
+  });
+}
+
+absl::StatusOr<TensorDict> MemoryBackend::View(const Window& window) const {
+  Shape shape = window.shape();
+  for (size_t d = window.origin.size(); d < batch_size.size(); ++d)
+    shape.push_back(batch_size[d]);
+  // Only a window that adds dimensions or elements can push a leaf past the
+  // limits.
+  const bool grows =
+      window.axes.size() > window.origin.size() || window.Repeats();
+  absl::StatusOr<TensorDict> view =
+      Derive(std::move(shape), ViewNames(names, window), [&](size_t i) {
+        absl::StatusOr<Entry> viewed = ViewEntry(entries_[i], window);
+        if (grows && viewed.ok() && viewed->kind() != EntryKind::kNested) {
+          if (const auto count = CountElements(viewed->Describe().shape);
+              !count.ok())
+            viewed = count.status();
+        }
+        return viewed;
+      });
+  if (view.ok()) view->backend().locked = locked;
+  return view;
+}
+
+absl::StatusOr<TensorDict> MemoryBackend::Isolate(std::string_view name) const {
+  TDICT_ASSIGN_OR_RETURN(Entry leaf, Get(name));
+  auto isolated = std::make_shared<MemoryBackend>(leaf.Describe().shape);
+  isolated->Put(name, std::move(leaf));
+  return TensorDict(std::move(isolated));
+}
+
+absl::StatusOr<TensorDict> MemoryBackend::Filtered(
+    const KeyFilter& filter) const {
+  auto kept = std::make_shared<MemoryBackend>(batch_size);
+  kept->names = names;
+  for (size_t i = 0; i < size(); ++i) {
+    const KeyFilter* within = filter.Find(name(i));
+    if (within == nullptr) continue;
+    const auto* child = entries_[i].As<TensorDict>();
+    TDICT_ASSIGN_OR_RETURN(
+        Entry entry, child != nullptr ? absl::StatusOr<Entry>(
+                                            child->backend().Filtered(*within))
+                                      : entries_[i]);
+    kept->Put(name(i), std::move(entry));
+  }
+  return TensorDict(std::move(kept));
+}
+
+absl::StatusOr<TensorDict> MemoryBackend::Gather(const Rows& rows) const {
+  return Derive(WithSize(batch_size, rows.dim(), rows.size()), names,
+                [&](size_t i) { return GatherEntry(entries_[i], rows); });
+}
+
+absl::Status MemoryBackend::GatherInto(const Rows& rows,
+                                       MemoryBackend& out) const {
+  for (size_t i = 0; i < size(); ++i) {
+    const Entry& to = *out.Find(name(i), i);
+    if (const auto* tensor = entries_[i].As<Tensor>()) {
+      TDICT_RETURN_IF_ERROR(GatherChecked(*tensor, rows, *to.As<Tensor>()));
+    } else if (const auto* child = entries_[i].As<TensorDict>()) {
+      TDICT_RETURN_IF_ERROR(
+          child->backend().GatherInto(rows, *Of(*to.As<TensorDict>())));
+    } else {
+      TDICT_ASSIGN_OR_RETURN(Entry gathered, GatherEntry(entries_[i], rows));
+      out.Put(name(i), std::move(gathered));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status MemoryBackend::Refill(const TensorDict& result) {
+  return ForEachEntry(result, [&](const std::string& key, const Entry& from) {
+    const Entry* to = Find(key);
+    if (to == nullptr) return NoSuchKey(key);
+    if (to->kind() == EntryKind::kDict && from.kind() == EntryKind::kDict)
+      return Of(*to->As<TensorDict>())->Refill(*from.As<TensorDict>());
+    if (to->kind() == EntryKind::kTensor && from.kind() == EntryKind::kTensor)
+      return to->As<Tensor>()->Write(*from.As<Tensor>());
+    Put(key, from);
+    return absl::OkStatus();
+  });
+}
+
+template <typename Writer>
+absl::Status MemoryBackend::ForEachPair(const TensorDict& source,
+                                        const Writer& write) const {
+  size_t position = 0;
+  return ForEachEntry(source, [&](const std::string& key, const Entry& from) {
+    const Entry* to = Find(key, position++);
+    if (to == nullptr) return NoSuchKey(key);
+    const absl::Status status = write(*to, from);
+    return status.ok() ? status : InKey(status, key);
+  });
+}
+
+absl::Status MemoryBackend::Write(const Rows* rows, const TensorDict& source,
+                                  Phase phase) const {
+  return ForEachPair(source, [&](const Entry& to, const Entry& from) {
+    return WriteEntry(to, rows, from, batch_size.size(), phase);
+  });
+}
+
+absl::Status MemoryBackend::WriteThrough(const Window& window,
+                                         const TensorDict& source,
+                                         Phase phase) const {
+  return ForEachPair(source, [&](const Entry& to, const Entry& from) {
+    const auto* child = to.As<TensorDict>();
+    const auto* child_source = from.As<TensorDict>();
+    if (child != nullptr && child_source != nullptr && Of(*child) != nullptr &&
+        child->batch_size() == batch_size &&
+        child_source->batch_size() == source.batch_size()) {
+      return Of(*child)->WriteThrough(window, *child_source, phase);
+    }
+    TDICT_ASSIGN_OR_RETURN(const Entry view, ViewEntry(to, window));
+    return WriteEntry(view, nullptr, from, source.rank(), phase);
+  });
+}
+
+absl::Status MemoryBackend::Flush() const {
+  for (const Entry& held : entries_) {
+    if (const auto* tensor = held.As<Tensor>())
+      TDICT_RETURN_IF_ERROR(tdict::Flush(*tensor));
+    if (const auto* nested = held.As<NestedTensor>())
+      TDICT_RETURN_IF_ERROR(tdict::Flush(nested->values()));
+    if (const auto* child = held.As<TensorDict>())
+      TDICT_RETURN_IF_ERROR(child->Flush());
+  }
+  return absl::OkStatus();
+}
+
+void MemoryBackend::ForEachHeld(
+    absl::FunctionRef<void(const TensorDict&, int)> visit) const {
+  for (const Entry& held : entries_) {
+    if (const auto* child = held.As<TensorDict>()) visit(*child, 1);
+  }
+}
+
+absl::StatusOr<TensorDict> MapEntries(
+    const TensorDict& dict,
+    absl::FunctionRef<absl::StatusOr<Entry>(const std::string&, const Entry&)>
+        make) {
+  if (const MemoryBackend* memory = MemoryBackend::Of(dict)) {
+    return memory->Derive(memory->batch_size, memory->names, [&](size_t i) {
+      return make(memory->name(i), memory->entry(i));
+    });
+  }
+  auto mapped = std::make_shared<MemoryBackend>(dict.batch_size());
+  mapped->names = dict.backend().names;
+  TDICT_RETURN_IF_ERROR(
+      ForEachEntry(dict, [&](const std::string& name, const Entry& entry) {
+        absl::StatusOr<Entry> made = make(name, entry);
+        if (!made.ok()) return InKey(made.status(), name);
+        mapped->Put(name, *std::move(made));
+        return absl::OkStatus();
+      }));
+  return TensorDict(std::move(mapped));
+}
+
+}  // namespace tdict::internal

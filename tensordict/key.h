@@ -1,0 +1,59 @@
+#ifndef TDICT_TENSORDICT_KEY_H_
+#define TDICT_TENSORDICT_KEY_H_
+
+#include <cstddef>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/container/inlined_vector.h"
+#include "absl/types/span.h"
+
+namespace tdict {
+
+// The path to an entry: "reward", or {"next", "obs"}. A name is any text, and
+// is never split at a separator. The empty key names the dict itself.
+class Key {
+ public:
+  Key() = default;
+
+  // NOLINTBEGIN(google-explicit-constructor): a key is written as its names.
+  Key(const char* name) : names_{std::string(name)} {}
+  Key(std::string_view name) : names_{std::string(name)} {}
+  Key(const std::string& name) : names_{name} {}
+  Key(std::initializer_list<std::string_view> names)
+      : names_(names.begin(), names.end()) {}
+  // NOLINTEND(google-explicit-constructor)
+  explicit Key(absl::Span<const std::string> names)
+      : names_(names.begin(), names.end()) {}
+
+  absl::Span<const std::string> names() const { return names_; }
+  size_t size() const { return names_.size(); }
+  bool empty() const { return names_.empty(); }
+
+  // This key, and then `name`.
+  Key Child(std::string_view name) const;
+
+  // For people: "reward" or ("next", "obs"), with control codes escaped.
+  std::string ToString() const;
+
+  friend bool operator==(const Key& a, const Key& b) = default;
+
+  template <typename Hash>
+  friend Hash AbslHashValue(Hash hash, const Key& key) {
+    return Hash::combine(std::move(hash), key.names_);
+  }
+
+  template <typename Sink>
+  friend void AbslStringify(Sink& sink, const Key& key) {
+    sink.Append(key.ToString());
+  }
+
+ private:
+  absl::InlinedVector<std::string, 2> names_;
+};
+
+}  // namespace tdict
+
+#endif  // TDICT_TENSORDICT_KEY_H_
