@@ -49,13 +49,13 @@ TEST_F(LazyStackTest, UnlikeShapesGiveANestedTensor) {
   const NestedTensor nested = Must(stack_.GetNested("ragged"));
   EXPECT_EQ(Ints(Must(nested.Component(1))), Range(20, 24));
   EXPECT_FALSE(nested.Fill(0).ok());
-  EXPECT_ERROR(kInvalidArgument, "ragged",
+  EXPECT_ERROR(kFailedPrecondition, "ragged",
                Must(LazyStack({first_, second_}, 1)).Get("ragged"));
 }
 
 TEST_F(LazyStackTest, UnlikeDtypesCannotBeReadAsOneLeaf) {
   ASSERT_OK(second_.Set("x", Iota({2}, DType::kInt8)));
-  EXPECT_ERROR(kInvalidArgument, "int8", stack_.Get("x"));
+  EXPECT_ERROR(kFailedPrecondition, "dtype", stack_.Get("x"));
 }
 
 TEST_F(LazyStackTest, StackDimensionFollowsViews) {
@@ -127,16 +127,18 @@ TEST_F(LazyStackTest, MemberCannotHoldItsOwnStack) {
                stack.Set("again", Must(LazyStack({member}))));
 }
 
-TEST_F(LazyStackTest, MemberThatChangedItsBatchSizeGivesErrorsNotWrongData) {
-  TensorDict member = Dict({4});
-  const TensorDict stack = Must(LazyStack({member}));
-  ASSERT_OK(member.SetBatchSize({1}));
-  ASSERT_OK(member.Set("x", Iota({1})));
-  EXPECT_FALSE(stack.Index({0, 3}).ok());
-  EXPECT_FALSE(stack.Gather({3}, 1).ok());
-  EXPECT_FALSE(stack.Scatter({3}, Dict({1, 1}, {{"x", Iota({1, 1})}}), 1).ok());
+TEST_F(LazyStackTest, MemberKeepsItsBatchSizeWhileTheStackLasts) {
+  EXPECT_ERROR(kFailedPrecondition, "member", first_.SetBatchSize({}));
+  stack_ = TensorDict();
+  EXPECT_OK(first_.SetBatchSize({}));
+}
+
+TEST_F(LazyStackTest, SourceOfAWriteMayBeWhatTheMembersView) {
+  const TensorDict dense = Dict({3}, {{{"next", "x"}, Iota({3})}});
+  ASSERT_OK(Must(LazyStack(Must(dense.Unbind())))
+                .Write(Must(dense.Index({Slice(kEnd, kBegin, -1)}))));
+  EXPECT_THAT(IntsAt(dense, {"next", "x"}), ElementsAre(2, 1, 0));
 }
 
 }  // namespace
-
 }  // namespace tdict

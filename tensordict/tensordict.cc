@@ -95,6 +95,15 @@ absl::Status Rebatch(const TensorDict& dict, const Shape& batch_size,
   if (backend.locked)
     return internal::Precondition(
         "cannot change the batch size of a locked dict; Unlock() it first");
+  if (backend.memberships > 0)
+    return internal::Precondition(
+        "the batch size of a member is fixed; change that of a ShallowCopy()");
+  if (backend.was_child &&
+      !internal::StartsWith(batch_size, backend.batch_size)) {
+    return internal::Precondition(
+        "the batch size of a child can only be lengthened; change its "
+        "parent's, or that of a ShallowCopy()");
+  }
   const DimNames names = Normalized(backend.names, batch_size.size());
   if (phase == Phase::kCheck)
     TDICT_RETURN_IF_ERROR(backend.SetBatch(batch_size, names, phase));
@@ -183,7 +192,7 @@ EntryInfo Entry::Describe() const {
   return info;
 }
 
-TensorDict::TensorDict() : backend_(std::make_shared<MemoryBackend>(Shape())) {}
+TensorDict::TensorDict() : TensorDict(*Create({})) {}
 
 absl::StatusOr<TensorDict> TensorDict::Create(const Shape& batch_size) {
   TDICT_RETURN_IF_ERROR(CountElements(batch_size).status());
@@ -203,14 +212,6 @@ const Shape& TensorDict::batch_size() const { return backend_->batch_size; }
 
 absl::Status TensorDict::SetBatchSize(const Shape& batch_size) {
   TDICT_RETURN_IF_ERROR(CountElements(batch_size).status());
-  if (backend_->depth > 0 &&
-      !internal::StartsWith(batch_size, backend_->batch_size)) {
-    // Its parent relies on the leading dimensions, and a child does not know
-    // its parent.
-    return internal::Precondition(
-        "the batch size of a child or member can only be lengthened; change "
-        "its parent's, or a ShallowCopy()");
-  }
   TDICT_RETURN_IF_ERROR(Rebatch(*this, batch_size, Phase::kCheck));
   return Rebatch(*this, batch_size, Phase::kCommit);
 }

@@ -13,6 +13,7 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
 #include "gtest/gtest.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/testing/dicts.h"
@@ -136,6 +137,20 @@ TEST(TensorDictTest, ReadOnlyLeafStopsAWriteToAll) {
   EXPECT_THAT(IntsAt(dict, "a"), ElementsAre(0, 1));
 }
 
+TEST(TensorDictTest, OneElementIsWrittenWhateverTheStridesAndOverlap) {
+  const Tensor tensor = Iota({2, 2, 2});
+  const TensorDict dict = Dict({2}, {{"x", tensor}});
+  const Tensor square = Iota({2, 2}, DType::kInt64, 10);
+  ASSERT_OK(dict.WriteAt({0}, Dict({}, {{"x", Must(square.Transpose(0, 1))}})));
+  ASSERT_OK(Dict({2}, {{"x", Must(tensor.Transpose(1, 2))}})
+                .WriteAt({1}, Dict({}, {{"x", square}})));
+  EXPECT_THAT(Ints(tensor), ElementsAre(10, 12, 11, 13, 10, 12, 11, 13));
+  const Tensor straddling =
+      Must(Must(Must(tensor.View({8})).Index({Slice(1, 5)})).View({2, 2}));
+  ASSERT_OK(dict.WriteAt({1}, Dict({}, {{"x", straddling}})));
+  EXPECT_THAT(Ints(tensor), ElementsAre(10, 12, 11, 13, 12, 11, 13, 10));
+}
+
 TEST(TensorDictTest, ViewSharesMemoryWhereStridesAllow) {
   const Tensor tensor = Iota({2, 3, 2});
   const Tensor viewed =
@@ -154,14 +169,29 @@ TEST(TensorDictTest, LongerBatchSizeReachesChildren) {
   EXPECT_EQ(Must(dict.GetDict("next")).batch_size(), Shape({2, 3}));
 }
 
-TEST(TensorDictTest, ChildThatShrankItsBatchSizeGivesErrorsNotWrongData) {
-  const TensorDict dict = Dict({4}, {{"child", Dict({4})}});
-  TensorDict child = Must(dict.GetDict("child"));
-  ASSERT_OK(child.SetBatchSize({1}));
-  ASSERT_OK(child.Set("x", Iota({1})));
-  EXPECT_FALSE(dict.Index({3}).ok());
-  EXPECT_FALSE(dict.Gather({3}).ok());
-  EXPECT_FALSE(dict.WriteAt({3}, Dict({}, {{{"child", "x"}, Iota({})}})).ok());
+TEST(TensorDictTest, ChildCannotDropTheDimensionsThatItsParentIndexes) {
+  TensorDict dict = Dict({4}, {{"moved", Dict({4})}});
+  ASSERT_OK(dict.Rename("moved", {"a", "child"}));
+  for (const TensorDict& parent :
+       {dict, Must(dict.Clone()), Must(dict.Index({Slice()})),
+        Must(dict.ShallowCopy())}) {
+    TensorDict child = Must(parent.GetDict({"a", "child"}));
+    EXPECT_ERROR(kFailedPrecondition, "lengthened", child.SetBatchSize({1}));
+    EXPECT_OK(child.SetBatchSize({4, 2}));
+  }
+}
+
+TEST(TensorDictTest, RowsMayLieInALeafThatIsOverwritten) {
+  const TensorDict dict = Dict({3}, {{"index", Iota({3}, DType::kInt64, 1000)},
+                                     {"x", Iota({3}, DType::kInt64, 10)}});
+  const Tensor index = Iota({2});
+  const absl::Span<const int64_t> rows = Must(index.AsSpan<const int64_t>());
+  TensorDict batch = Dict({2}, {{"index", index}, {"x", Iota({2})}});
+  ASSERT_OK(dict.GatherInto(rows, batch));
+  EXPECT_THAT(IntsAt(batch, "x"), ElementsAre(10, 11));
+  ASSERT_OK(index.Write(Iota({2})));
+  ASSERT_OK(batch.Scatter(rows, Must(dict.Index({Slice(1, 3)}))));
+  EXPECT_THAT(IntsAt(batch, "x"), ElementsAre(11, 12));
 }
 
 TEST(TensorDictTest, CyclesAreRefused) {
@@ -269,7 +299,7 @@ TEST(NonTensorTest, WriteThroughAViewReachesOneElement) {
 TEST(NonTensorTest, ReadOnlyValuesRefuseAChange) {
   const TensorDict dict =
       Dict({2}, {{"x", Iota({2})}, {"tag", Tags({"a", "b"}).AsReadOnly()}});
-  EXPECT_ERROR(kFailedPrecondition, "read-only",
+  EXPECT_ERROR(kFailedPrecondition, "\"tag\": cannot change",
                dict.WriteAt({1}, Must(dict.Index({0}))));
   EXPECT_THAT(IntsAt(dict, "x"), ElementsAre(0, 1));
   EXPECT_OK(dict.WriteAt({1}, Dict({}, {{"tag", Value("b")}})));

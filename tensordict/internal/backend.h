@@ -100,6 +100,11 @@ class Backend {
   // How far below a root this dict was last put, so that no chain grows past
   // kMaxDepth.
   std::atomic<int> depth = 0;
+  // A dict does not know who holds it, but they index it by their own batch
+  // size. So once it has been a child its batch size can only be lengthened,
+  // and while it is a member of a lazy dict it is fixed.
+  std::atomic<bool> was_child = false;
+  std::atomic<int64_t> memberships = 0;
 };
 
 // The keys of a Select or Exclude, as a tree.

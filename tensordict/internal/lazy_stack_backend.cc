@@ -14,6 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/memory_backend.h"
@@ -24,6 +25,32 @@ namespace {
 Shape Inserted(Shape shape, int dim, int64_t size) {
   shape.insert(shape.begin() + dim, size);
   return shape;
+}
+
+DimNames Renamed(DimNames names, int dim, std::optional<std::string> name) {
+  names[dim] = std::move(name);
+  return names;
+}
+
+// False only if writing `source` to one member leaves it as it was for the
+// next.
+bool MayAlias(const TensorDict& member, const TensorDict& source) {
+  const MemoryBackend* to = MemoryBackend::Of(member);
+  const MemoryBackend* from = MemoryBackend::Of(source);
+  if (to == nullptr || from == nullptr) return true;
+  for (size_t i = 0; i < from->size(); ++i) {
+    const Entry* target = to->Find(from->name(i), i);
+    const Entry& given = from->entry(i);
+    if (target == nullptr || target->kind() != given.kind()) return true;
+    if (const auto* tensor = given.As<Tensor>()) {
+      if (MayOverlap(*target->As<Tensor>(), *tensor)) return true;
+    } else if (const auto* child = given.As<TensorDict>()) {
+      if (MayAlias(*target->As<TensorDict>(), *child)) return true;
+    } else if (const auto* values = given.As<NonTensor>()) {
+      if (!values->is_uniform()) return true;
+    }
+  }
+  return false;
 }
 
 absl::Status InMember(const absl::Status& status, int64_t position) {
@@ -51,7 +78,13 @@ LazyStackBackend::LazyStackBackend(std::vector<TensorDict> members,
     : Backend(Kind::kLazyStack, Inserted(members[0].batch_size(), stack_dim,
                                          std::ssize(members))),
       members_(std::move(members)),
-      stack_dim_(stack_dim) {}
+      stack_dim_(stack_dim) {
+  for (const TensorDict& member : members_) ++member.backend().memberships;
+}
+
+LazyStackBackend::~LazyStackBackend() {
+  for (const TensorDict& member : members_) --member.backend().memberships;
+}
 
 TensorDict LazyStackBackend::Make(std::vector<TensorDict> members,
                                   int stack_dim,
@@ -210,11 +243,17 @@ absl::StatusOr<TensorDict> LazyStackBackend::View(const Window& window) const {
   const int axis = full.AxisOf(stack_dim_);
   if (axis < 0) return view_member(full.origin[stack_dim_]);
   const auto [dim, count, step] = full.axes[axis];
-  if (count == 0) {
-    // A stack needs a member to know its keys, so this is an ordinary empty
-    // dict.
-    within.axes.insert(within.axes.begin() + axis, {.size = 0});
-    return view_member(0);
+  if (count == 0 || (count > 1 && step == 0)) {
+    // A stack needs a member to know its keys, and must not let a repeated one
+    // be written. A view of one member is right on both counts.
+    within.axes.insert(within.axes.begin() + axis, {.size = count});
+    TDICT_ASSIGN_OR_RETURN(
+        TensorDict view,
+        members_[full.origin[stack_dim_]].backend().View(within));
+    if (!names.empty())
+      TDICT_RETURN_IF_ERROR(
+          view.SetNames(Renamed(view.names(), axis, stack_dim_name())));
+    return view;
   }
   if (count > kMaxEntries)
     return Exhausted("a lazy stack cannot have ", count,
@@ -272,12 +311,17 @@ absl::Status LazyStackBackend::Write(const Rows* rows, const TensorDict& source,
     within.emplace(rows->dim() - int{rows->dim() > stack_dim_},
                    rows->positions());
   // The source may be a view of these members, which are written one by one.
+  const int64_t count = source.batch_size()[stack_dim_];
+  const auto position_of = [&](int64_t i) {
+    return picks_members ? rows->positions()[i] : i;
+  };
+  bool aliased = false;
+  for (int64_t i = 0; phase == Phase::kCommit && !aliased && i + 1 < count; ++i)
+    aliased = MayAlias(members_[position_of(i)], source);
   TDICT_ASSIGN_OR_RETURN(const TensorDict from,
-                         phase == Phase::kCommit && Of(source) != nullptr
-                             ? source.Clone()
-                             : source);
-  for (int64_t i = 0; i < from.batch_size()[stack_dim_]; ++i) {
-    const int64_t position = picks_members ? rows->positions()[i] : i;
+                         aliased ? source.Clone() : source);
+  for (int64_t i = 0; i < count; ++i) {
+    const int64_t position = position_of(i);
     TDICT_ASSIGN_OR_RETURN(
         const TensorDict part,
         from.backend().View(Window::Select(from.batch_size(), stack_dim_, i)));

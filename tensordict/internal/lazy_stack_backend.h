@@ -33,6 +33,7 @@ class LazyStackBackend final : public Backend {
   }
 
   LazyStackBackend(std::vector<TensorDict> members, int stack_dim);
+  ~LazyStackBackend() override;
 
   const std::vector<TensorDict>& members() const { return members_; }
   int stack_dim() const { return stack_dim_; }

@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "tdict/memmap/memmap_tensor.h"
 #include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/internal/strided_copy.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 
@@ -23,6 +24,38 @@ namespace tdict::internal {
 namespace {
 
 constexpr size_t kLongestScan = 8;
+
+void NoteIfChild(const Entry& entry) {
+  if (const auto* child = entry.As<TensorDict>())
+    child->backend().was_child.store(true, std::memory_order_relaxed);
+}
+
+// Writing one batch element is the inner loop of every logger, and needs no
+// view where it is one run of bytes on both sides. Returns false, having done
+// nothing, where it is not.
+bool WriteElement(const Tensor& to, Dims position, const Tensor& from,
+                  Phase phase) {
+  const size_t batch_rank = position.size();
+  if (to.dtype() != from.dtype() ||
+      to.shape().size() != batch_rank + from.shape().size() ||
+      to.access() == Access::kReadOnly)
+    return false;
+  const int64_t* const sizes = to.shape().data() + batch_rank;
+  const int64_t* const strides = to.strides().data();
+  int64_t count = 1;
+  for (size_t d = from.shape().size(); d-- > 0; count *= sizes[d]) {
+    if (sizes[d] != from.shape()[d] || strides[batch_rank + d] != count ||
+        from.strides()[d] != count)
+      return false;
+  }
+  if (phase == Phase::kCheck || count == 0) return true;
+  if (MayOverlap(to, from)) return false;
+  int64_t offset = 0;
+  for (size_t d = 0; d < batch_rank; ++d) offset += position[d] * strides[d];
+  const int64_t size = ElementSize(to.dtype());
+  CopyBytes(WritableData(to) + offset * size, from.data(), count * size);
+  return true;
+}
 
 absl::Status InKey(const absl::Status& status, std::string_view name) {
   return Annotate(status, Quote(name));
@@ -87,6 +120,7 @@ const Entry* MemoryBackend::Find(std::string_view name, size_t hint) const {
 }
 
 void MemoryBackend::Put(std::string_view name, Entry entry) {
+  NoteIfChild(entry);
   if (const Entry* old = Find(name)) {
     if (const auto* child = old->As<TensorDict>();
         child != nullptr && entry.kind() != EntryKind::kDict)
@@ -108,6 +142,7 @@ absl::StatusOr<TensorDict> MemoryBackend::Derive(
   for (size_t i = 0; i < size(); ++i) {
     absl::StatusOr<Entry> made = make(i);
     if (!made.ok()) return InKey(made.status(), name(i));
+    NoteIfChild(*made);
     derived->entries_.push_back(*std::move(made));
   }
   return TensorDict(std::move(derived));
@@ -270,6 +305,12 @@ absl::Status MemoryBackend::WriteThrough(const Window& window,
                                          const TensorDict& source,
                                          Phase phase) const {
   return ForEachPair(source, [&](const Entry& to, const Entry& from) {
+    if (window.axes.empty() && to.kind() == EntryKind::kTensor &&
+        from.kind() == EntryKind::kTensor &&
+        WriteElement(*to.As<Tensor>(), window.origin, *from.As<Tensor>(),
+                     phase)) {
+      return absl::OkStatus();
+    }
     const auto* child = to.As<TensorDict>();
     const auto* child_source = from.As<TensorDict>();
     if (child != nullptr && child_source != nullptr && Of(*child) != nullptr &&

@@ -1,0 +1,55 @@
+// The conformance suite, over every kind of dict that needs no HDF5.
+#include "tdict/testing/conformance.h"
+
+#include <filesystem>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tdict/tensordict/lazy_stack.h"
+#include "tdict/tensordict/ops.h"
+#include "tdict/tensordict/share.h"
+#include "tdict/testing/matchers.h"
+
+namespace tdict {
+namespace {
+
+using Path = std::filesystem::path;
+
+absl::StatusOr<TensorDict> Plain(const TensorDict& plain,
+                                 const Path& /*path*/) {
+  return plain;
+}
+
+absl::StatusOr<TensorDict> Shared(const TensorDict& plain,
+                                  const Path& /*path*/) {
+  return Share(plain);
+}
+
+// No leaf is contiguous, and each has an offset and a negative stride.
+absl::StatusOr<TensorDict> Indexed(const TensorDict& plain,
+                                   const Path& /*path*/) {
+  const Slice reversed(kEnd, kBegin, -1);
+  const TensorDict backwards = Must(plain.Index({reversed}));
+  return Must(Stack({plain, backwards}, 1)).Index({reversed, 1});
+}
+
+template <int kDim>
+absl::StatusOr<TensorDict> LazilyStacked(const TensorDict& plain,
+                                         const Path& /*path*/) {
+  std::vector<TensorDict> members = Must(plain.Unbind(kDim));
+  for (TensorDict& member : members) member = Must(member.Clone());
+  return LazyStack(members, kDim);
+}
+
+INSTANTIATE_TEST_SUITE_P(
+    Dicts, Conformance,
+    ::testing::Values(DictKind{"Plain", Plain, true},
+                      DictKind{"Shared", Shared, true},
+                      DictKind{"Indexed", Indexed, true},
+                      DictKind{"LazyStack0", LazilyStacked<0>},
+                      DictKind{"LazyStack1", LazilyStacked<1>}),
+    ::testing::PrintToStringParamName());
+
+}  // namespace
+
+}  // namespace tdict
