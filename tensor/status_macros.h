@@ -13,12 +13,8 @@
 
 // Returns from the enclosing function unless the absl::Status is OK.
 #define TDICT_RETURN_IF_ERROR(...)                                       \
-  do {                                                                   \
-    if (::absl::Status tdict_status = (__VA_ARGS__); !tdict_status.ok()) \
-        [[unlikely]] {                                                   \
-      return tdict_status;                                               \
-    }                                                                    \
-  } while (false)
+  TDICT_INTERNAL_RETURN(TDICT_INTERNAL_JOIN(tdict_status_, __COUNTER__), \
+                        __VA_ARGS__)
 
 // Declares or assigns `lhs` from an absl::StatusOr, or returns its error.
 // Expands to several statements.
@@ -28,6 +24,12 @@
 
 #define TDICT_INTERNAL_JOIN_TOKENS(a, b) a##b
 #define TDICT_INTERNAL_JOIN(a, b) TDICT_INTERNAL_JOIN_TOKENS(a, b)
+#define TDICT_INTERNAL_RETURN(status, ...)                                  \
+  do {                                                                      \
+    if (::absl::Status status = (__VA_ARGS__); !status.ok()) [[unlikely]] { \
+      return status;                                                        \
+    }                                                                       \
+  } while (false)
 #define TDICT_INTERNAL_ASSIGN(result, lhs, ...) \
   auto result = (__VA_ARGS__);                  \
   if (!result.ok()) [[unlikely]] {              \
