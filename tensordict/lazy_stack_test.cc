@@ -58,6 +58,15 @@ TEST_F(LazyStackTest, UnlikeDtypesCannotBeReadAsOneLeaf) {
   EXPECT_ERROR(kFailedPrecondition, "dtype", stack_.Get("x"));
 }
 
+TEST_F(LazyStackTest, ChildrenMayDifferInBatchSize) {
+  ASSERT_OK(first_.Set("agents", Dict({2, 3})));
+  ASSERT_OK(second_.Set("agents", Dict({2, 5})));
+  EXPECT_EQ(KeysOf(stack_), "x ragged agents");
+  ASSERT_OK(stack_.SetNames({"env", "time"}));
+  EXPECT_EQ(Must(second_.GetDict("agents")).names(),
+            DimNames({"time", std::nullopt}));
+}
+
 TEST_F(LazyStackTest, StackDimensionFollowsViews) {
   EXPECT_EQ(StackDim(Must(stack_.Transpose(0, 1))), 1);
   EXPECT_EQ(StackDim(Must(stack_.Unsqueeze(0))), 1);

@@ -74,8 +74,13 @@ absl::Status AppendKeys(const TensorDict& dict, const Key& prefix,
         !(plain && options.tensors_only))
       keys.push_back(key);
     if (kind == EntryKind::kDict && options.nested) {
-      TDICT_ASSIGN_OR_RETURN(const TensorDict child, dict.GetDict(name));
-      TDICT_RETURN_IF_ERROR(AppendKeys(child, key, options, keys));
+      const absl::StatusOr<TensorDict> child = dict.GetDict(name);
+      // Nor have their children a common dict, if their batch sizes differ.
+      if (absl::IsFailedPrecondition(child.status()) &&
+          internal::LazyStackBackend::Of(dict) != nullptr)
+        continue;
+      TDICT_RETURN_IF_ERROR(child.status());
+      TDICT_RETURN_IF_ERROR(AppendKeys(*child, key, options, keys));
     }
   }
   return absl::OkStatus();
@@ -147,9 +152,14 @@ absl::Status Name(const TensorDict& dict, const DimNames& leading,
   }
   TDICT_RETURN_IF_ERROR(dict.backend().SetBatch(
       dict.batch_size(), Normalized(names, names.size()), phase));
-  if (internal::LazyStackBackend::Of(dict) != nullptr &&
-      phase == Phase::kCommit)
+  if (const auto* stack = internal::LazyStackBackend::Of(dict)) {
+    // SetBatch() has named the members, but in the first phase checks none.
+    if (phase == Phase::kCommit) return absl::OkStatus();
+    names.erase(names.begin() + stack->stack_dim());
+    for (const TensorDict& member : stack->members())
+      TDICT_RETURN_IF_ERROR(Name(member, names, phase));
     return absl::OkStatus();
+  }
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> keys,
                          dict.backend().Keys());
   for (const std::string& key : keys) {
