@@ -1,0 +1,167 @@
+// Channels that meet at a path.
+#include <poll.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <filesystem>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "tdict/memmap/internal/file.h"
+#include "tdict/parallel/channel.h"
+#include "tdict/parallel/internal/packet.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/status_macros.h"
+
+namespace tdict {
+namespace {
+
+using internal::ErrnoError;
+using internal::Fd;
+using internal::Printable;
+
+class Address {
+ public:
+  static absl::StatusOr<Address> Of(const std::string& path) {
+    Address address;
+    if (path.empty() || path.size() >= sizeof(address.raw_.sun_path) ||
+        absl::StrContains(path, '\0')) {
+      return internal::Invalid("the path of a channel must have 1 to ",
+                               sizeof(address.raw_.sun_path) - 1,
+                               " bytes, none of them zero, but is ",
+                               internal::Quote(path));
+    }
+    path.copy(address.raw_.sun_path, path.size());
+    return address;
+  }
+
+  // These return zero or the errno.
+  int Bind(const Fd& socket) const {
+    return internal::Attempt(
+        "bind", [&] { return bind(socket.get(), get(), sizeof(raw_)); });
+  }
+  int Connect(const Fd& socket) const {
+    return internal::Attempt(
+        "connect", [&] { return connect(socket.get(), get(), sizeof(raw_)); });
+  }
+
+ private:
+  const sockaddr* get() const {
+    return reinterpret_cast<const sockaddr*>(&raw_);
+  }
+
+  sockaddr_un raw_{.sun_family = AF_UNIX};
+};
+
+absl::StatusOr<Fd> NewSocket(int type) {
+  Fd fd(socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
+  if (!fd.valid()) return ErrnoError(errno, "create", "a channel");
+  return fd;
+}
+
+// Whether `path` is a socket that no process has open.
+bool IsAbandoned(const std::string& path, const Address& address) {
+  struct stat info{};
+  if (lstat(path.c_str(), &info) != 0 || !S_ISSOCK(info.st_mode)) return false;
+  // A live listener refuses this type with another error, and never notices.
+  const absl::StatusOr<Fd> probe = NewSocket(SOCK_DGRAM);
+  return probe.ok() && address.Connect(*probe) == ECONNREFUSED;
+}
+
+absl::StatusOr<Channel> Admit(Fd socket, const std::string& path,
+                              const ChannelOptions& options) {
+  TDICT_ASSIGN_OR_RETURN(const uid_t peer, internal::PeerUser(socket.get()));
+  if (peer != geteuid() && !options.allow_other_users) {
+    return absl::PermissionDeniedError(
+        absl::StrCat("the peer at ", Printable(path), " runs as user ", peer,
+                     ", and allow_other_users is off"));
+  }
+  return Channel::Adopt(socket.Release(), options);
+}
+
+}  // namespace
+
+absl::StatusOr<Channel> Channel::Connect(const std::filesystem::path& path,
+                                         const ChannelOptions& options) {
+  TDICT_ASSIGN_OR_RETURN(const Address address, Address::Of(path));
+  // Without blocking, so that a listener that has stopped cannot hang us.
+  TDICT_ASSIGN_OR_RETURN(Fd socket, NewSocket(SOCK_SEQPACKET | SOCK_NONBLOCK));
+  if (const int error = address.Connect(socket))
+    return ErrnoError(error, "connect to", path.native());
+  return Admit(std::move(socket), path, options);
+}
+
+struct Listener::State {
+  ~State() {
+    // Not in a forked child, and not a path that has been given to another.
+    if (getpid() != owner) return;
+    const absl::StatusOr<internal::FileInfo> now = internal::Stat(path);
+    if (now.ok() && now->id == id) unlink(path.c_str());
+  }
+
+  Fd socket;
+  std::string path;
+  internal::FileId id;
+  pid_t owner = getpid();
+  ChannelOptions options;
+};
+
+Listener::Listener(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Listener::Listener(Listener&& other) noexcept = default;
+Listener& Listener::operator=(Listener&& other) & noexcept = default;
+Listener::~Listener() = default;
+
+absl::StatusOr<Listener> Listener::Listen(const std::filesystem::path& path,
+                                          const ChannelOptions& options) {
+  TDICT_ASSIGN_OR_RETURN(const Address address, Address::Of(path));
+  auto state = std::make_unique<State>();
+  state->options = options;
+  TDICT_ASSIGN_OR_RETURN(state->path, internal::AbsolutePath(path));
+  TDICT_ASSIGN_OR_RETURN(state->socket,
+                         NewSocket(SOCK_SEQPACKET | SOCK_NONBLOCK));
+
+  int error = address.Bind(state->socket);
+  if (error == EADDRINUSE && IsAbandoned(path, address)) {
+    unlink(path.c_str());
+    error = address.Bind(state->socket);
+  }
+  if (error != 0)
+    return ErrnoError(error == EADDRINUSE ? EEXIST : error, "listen at",
+                      path.native());
+  TDICT_ASSIGN_OR_RETURN(const internal::FileInfo info, internal::Stat(path));
+  state->id = info.id;
+
+  // Nobody can connect before listen(), so the mode is set in time.
+  if (chmod(path.c_str(), options.allow_other_users ? 0666 : 0600) != 0 ||
+      listen(state->socket.get(), SOMAXCONN) != 0) {
+    return ErrnoError(errno, "listen at", path.native());
+  }
+  return Listener(std::move(state));
+}
+
+int Listener::fd() const { return state_->socket.get(); }
+
+absl::StatusOr<Channel> Listener::Accept(absl::Duration timeout) const {
+  const internal::Deadline deadline(timeout);
+  while (internal::AwaitSocket(fd(), POLLIN, deadline)) {
+    Fd socket(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC));
+    if (socket.valid())
+      return Admit(std::move(socket), state_->path, state_->options);
+    if (errno != EAGAIN && errno != EINTR && errno != ECONNABORTED)
+      return ErrnoError(errno, "accept at", state_->path);
+  }
+  return absl::DeadlineExceededError(
+      absl::StrCat("nobody connected to ", Printable(state_->path), " within ",
+                   absl::FormatDuration(timeout)));
+}
+
+}  // namespace tdict
