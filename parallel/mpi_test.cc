@@ -1,0 +1,271 @@
+// Starts itself again as three ranks on this machine, each of which runs every
+// test.
+
+#include "tdict/parallel/mpi.h"
+
+#include <dlfcn.h>
+#include <mpi.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "gtest/gtest.h"
+#include "tdict/tensordict/lazy_stack.h"
+#include "tdict/tensordict/ops.h"
+#include "tdict/testing/dicts.h"
+#include "tdict/testing/matchers.h"
+namespace {
+int sends = 0;
+int reductions = 0;
+}  // namespace
+
+// MPI's profiling interface, through which the tests count messages.
+// NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag,
+              MPI_Comm comm, MPI_Request* request) {
+  ++sends;
+  return PMPI_Isend(data, count, type, to, tag, comm, request);
+}
+
+int MPI_Iallreduce(const void* from, void* to, int count, MPI_Datatype type,
+                   MPI_Op op, MPI_Comm comm, MPI_Request* request) {
+  ++reductions;
+  return PMPI_Iallreduce(from, to, count, type, op, comm, request);
+}
+// NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+
+namespace tdict::mpi {
+namespace {
+
+using ::testing::ElementsAre;
+
+class MpiTest : public ::testing::Test {
+ protected:
+  MpiTest() {
+    MPI_Comm_dup(MPI_COMM_WORLD, &comm_);
+    MPI_Comm_rank(comm_, &rank_);
+  }
+  ~MpiTest() override { MPI_Comm_free(&comm_); }
+
+  // Its values tell which rank made it.
+  static TensorDict Sample(int rank, int64_t width = 1) {
+    return Dict({2}, {{"x", Iota({2, width}, DType::kInt32, 10 * rank)},
+                      {{"next", "y"}, Iota({2}, DType::kBFloat16, rank + 1)},
+                      {"from", Value(rank)}});
+  }
+
+  MPI_Comm comm_ = MPI_COMM_NULL;
+  int rank_ = 0;
+};
+
+TEST_F(MpiTest, ADictArrivesNewOrInAnExistingOne) {
+  const TensorDict mine = Sample(rank_);
+  if (rank_ == 0) {
+    for (const int to : {1, 2}) EXPECT_OK(Send(mine, to, 7, comm_));
+    return;
+  }
+  if (rank_ == 2) {
+    EXPECT_OK(ReceiveInto(mine, 0, 7, comm_));
+  }
+  EXPECT_TRUE(Must(
+      Identical(rank_ == 1 ? Must(Receive(0, 7, comm_)) : mine, Sample(0))));
+}
+
+TEST_F(MpiTest, ARingOfBlockingSendsFinishesIfTheReceivesWereStarted) {
+  const int left = (rank_ + 2) % 3;
+  Request first = Must(Request::Receive(MPI_ANY_SOURCE, MPI_ANY_TAG, comm_));
+  Request second = Must(Request::Receive(left, 5, comm_));
+  // Too large for MPI to buffer.
+  for (const int64_t width : {500000, 1})
+    EXPECT_OK(Send(Sample(rank_, width), (rank_ + 1) % 3, 5, comm_));
+  EXPECT_THAT(IntsAt(second.Wait(), "x"),
+              ElementsAre(10 * left, 10 * left + 1));
+  EXPECT_TRUE(Must(Identical(Must(first.Wait()), Sample(left, 500000))));
+  EXPECT_EQ(first.peer(), left);
+  EXPECT_EQ(first.tag(), 5);
+}
+
+TEST_F(MpiTest, ADroppedReceiveTakesNoMessageAndAStartedSendHasItsOwnCopy) {
+  EXPECT_FALSE(Must(Request::Receive(rank_, 0, comm_)).Test());
+  const TensorDict sent = Sample(0);
+  Request sending = Must(Request::Send(sent, rank_, 0, comm_));
+  Must(Fill(sent, 9));
+  EXPECT_THAT(IntsAt(Receive(rank_, 0, comm_), "x"), ElementsAre(0, 1));
+  EXPECT_OK(sending.Wait());
+}
+
+TEST_F(MpiTest, TheNumberOfMessagesDoesNotGrowWithTheLeaves) {
+  TensorDict dict;
+  for (int i = 0; i < 1000; ++i)
+    Must(dict.Set(std::to_string(i), Iota({1}, DType::kInt64, i)));
+  sends = reductions = 0;
+  EXPECT_OK(AllReduce(dict, Op::kSum, comm_));
+  Request sending = Must(Request::Send(dict, (rank_ + 1) % 3, 0, comm_));
+  EXPECT_THAT(IntsAt(Receive(MPI_ANY_SOURCE, 0, comm_), "999"),
+              ElementsAre(2997));
+  EXPECT_OK(sending.Wait());
+  EXPECT_EQ(sends, 1);
+  EXPECT_EQ(reductions, 2);
+}
+
+TEST_F(MpiTest, ABroadcastGivesEveryRankTheDictOfTheRoot) {
+  const TensorDict stack = Must(LazyStack({Sample(1), Sample(1, 3)}));
+  EXPECT_TRUE(Must(Identical(
+      Must(Broadcast(rank_ == 1 ? stack : TensorDict(), 1, comm_)), stack)));
+  const TensorDict mine = Sample(rank_);
+  EXPECT_OK(BroadcastInto(mine, 2, comm_));
+  EXPECT_TRUE(Must(Identical(mine, Sample(2))));
+}
+
+TEST_F(MpiTest, ReductionsCombineEachLeafInPlace) {
+  const auto reduced = [&](Op op, const Key& key) {
+    TensorDict dict = Sample(rank_);
+    Must(dict.Set("flag", Mask({rank_ == 1, 1})));
+    Must(AllReduce(dict, op, comm_));
+    EXPECT_EQ(Must(dict.GetValue("from")), Value(rank_));
+    return IntsAt(dict, key);
+  };
+  EXPECT_THAT(reduced(Op::kSum, "x"), ElementsAre(30, 33));
+  EXPECT_THAT(reduced(Op::kProduct, {"next", "y"}), ElementsAre(6, 24));
+  EXPECT_THAT(reduced(Op::kMin, "x"), ElementsAre(0, 1));
+  EXPECT_THAT(reduced(Op::kMax, "x"), ElementsAre(20, 21));
+  EXPECT_THAT(reduced(Op::kSum, "flag"), ElementsAre(1, 1));
+  EXPECT_THAT(reduced(Op::kMin, "flag"), ElementsAre(0, 1));
+
+  const TensorDict mine = Sample(rank_);
+  EXPECT_OK(Reduce(mine, Op::kSum, 1, comm_));
+  EXPECT_EQ(IntsAt(mine, "x")[0], rank_ == 1 ? 30 : 10 * rank_);
+}
+
+TEST_F(MpiTest, EveryDTypeCanBeSummed) {
+  TensorDict dict;
+  for (const DType dtype : AllDTypes())
+    Must(dict.Set(DTypeName(dtype), Must(Tensor::Full(dtype, {2}, 1))));
+  EXPECT_OK(AllReduce(dict, Op::kSum, comm_));
+  for (const DType dtype : AllDTypes())
+    EXPECT_EQ(IntsAt(dict, DTypeName(dtype))[1], dtype == DType::kBool ? 1 : 3)
+        << DTypeName(dtype);
+  EXPECT_ERROR(kInvalidArgument, "complex", AllReduce(dict, Op::kMax, comm_));
+}
+
+TEST_F(MpiTest, ReductionsPairLeavesByKeyAndCountAliasesOnce) {
+  const Tensor a = Iota({2});
+  const NestedTensor jagged =
+      Must(NestedTensor::FromComponents({Iota({1}), Iota({3})}, 0));
+  std::vector<std::pair<Key, Entry>> entries = {
+      {"a", a},
+      {"alias", a},
+      {"b", Iota({2}, DType::kInt64, 10)},
+      {"jagged", jagged}};
+  std::rotate(entries.begin(), entries.begin() + rank_, entries.end());
+  const TensorDict dict = Dict({2}, entries);
+  EXPECT_OK(AllReduce(dict, Op::kSum, comm_));
+  EXPECT_THAT(Ints(a), ElementsAre(0, 3));
+  EXPECT_THAT(IntsAt(dict, "b"), ElementsAre(30, 33));
+  EXPECT_THAT(Ints(jagged.values()), ElementsAre(0, 0, 3, 6));
+}
+
+TEST_F(MpiTest, RanksThatDisagreeAllGetAnErrorAndKeepTheirData) {
+  const int64_t width = rank_ == 2 ? 2 : 1;
+  const TensorDict odd = Sample(rank_, width);
+  EXPECT_ERROR(kInvalidArgument, "disagree", AllReduce(odd, Op::kSum, comm_));
+  EXPECT_ERROR(kInvalidArgument, "disagree", Reduce(odd, Op::kSum, 0, comm_));
+  EXPECT_ERROR(kInvalidArgument, "disagree", BroadcastInto(odd, 0, comm_));
+  EXPECT_TRUE(Must(Identical(odd, Sample(rank_, width))));
+
+  const TensorDict even = Sample(rank_);
+  EXPECT_ERROR(kInvalidArgument, "disagree",
+               AllReduce(even, rank_ == 0 ? Op::kMin : Op::kMax, comm_));
+  EXPECT_ERROR(kInvalidArgument, "disagree", Broadcast(even, rank_, comm_));
+  EXPECT_ERROR(kInvalidArgument, "disagree",
+               rank_ == 0 ? BroadcastInto(even, 0, comm_)
+                          : AllReduce(even, Op::kSum, comm_));
+  EXPECT_ERROR(kOutOfRange, "no rank 3", Broadcast(even, 3, comm_));
+}
+
+TEST_F(MpiTest, OneRanksFailureIsAnErrorAtAll) {
+  const TensorDict dict =
+      Dict({}, {{"x", rank_ == 1 ? Iota({2}).AsReadOnly() : Iota({2})}});
+  for (const absl::Status& status :
+       {AllReduce(dict, Op::kSum, comm_), BroadcastInto(dict, 0, comm_)}) {
+    EXPECT_THAT(
+        status.message(),
+        ::testing::HasSubstr(rank_ == 1 ? "read-only" : "rank 1 could not"));
+  }
+}
+
+TEST_F(MpiTest, AReceiverLearnsOfAMismatchOrAFailedSend) {
+  Value deep;
+  for (int level = 0; level < 200; ++level) deep = Value::List{deep};
+  if (rank_ == 0) {
+    EXPECT_OK(Send(Must(Sample(0).Exclude({"x"})), 1, 0, comm_));
+    EXPECT_ERROR(kResourceExhausted, "levels",
+                 Send(Dict({}, {{"deep", deep}}), 2, 0, comm_));
+  } else if (rank_ == 1) {
+    EXPECT_ERROR(kInvalidArgument, "int32[2, 1]",
+                 ReceiveInto(Sample(1), 0, 0, comm_));
+  } else {
+    EXPECT_ERROR(kAborted, "rank 0 could not send", Receive(0, 0, comm_));
+  }
+  EXPECT_ERROR(kOutOfRange, "tag -5", Send(Sample(0), 0, -5, comm_));
+}
+
+TEST_F(MpiTest, MoreThanTwoGibibytesArriveWithBothEnds) {
+  constexpr int64_t kSize = (int64_t{1} << 31) + 5;
+  if (rank_ == 0) {
+    const Tensor large = Must(Tensor::Zeros(DType::kUInt8, {kSize}));
+    for (const int end : {0, -1}) Must(Must(large.Index({end})).Fill(2 + end));
+    EXPECT_OK(Send(Dict({}, {{"large", large}}), 1, 0, comm_));
+  } else if (rank_ == 1) {
+    const Tensor large = Must(Must(Receive(0, 0, comm_)).GetTensor("large"));
+    EXPECT_THAT(Ints(Must(large.Index({Slice(0, kEnd, kSize - 1)}))),
+                ElementsAre(2, 1));
+  }
+}
+
+// The launcher of the MPI that this program is linked with, which is in the
+// bin/ of some directory above the library.
+std::string FindLauncher() {
+  Dl_info library{};
+  dladdr(dlsym(RTLD_NEXT, "PMPI_Init"), &library);
+  std::filesystem::path at =
+      library.dli_fname != nullptr ? library.dli_fname : "/";
+  for (; at.has_relative_path(); at = at.parent_path()) {
+    if (std::filesystem::exists(at / "bin/mpiexec")) return at / "bin/mpiexec";
+  }
+  return "mpiexec";
+}
+
+}  // namespace
+
+}  // namespace tdict::mpi
+
+int main(int argc, char** argv) {
+  if (std::getenv("PMI_RANK") == nullptr) {
+    setenv("UCX_TLS", "self,sm", 1);
+    const std::string launcher = tdict::mpi::FindLauncher();
+    std::vector<const char*> command = {
+        launcher.c_str(), "-hosts", "127.0.0.1", "-launcher",
+        "fork",           "-n",     "3"};
+    command.insert(command.end(), argv, argv + argc + 1);
+    execvp(launcher.c_str(), const_cast<char**>(command.data()));
+    std::perror(launcher.c_str());
+    return 1;
+  }
+  // The ranks would all write these files.
+  for (const char* name : {"XML_OUTPUT_FILE", "TEST_PREMATURE_EXIT_FILE"})
+    unsetenv(name);
+  MPI_Init(&argc, &argv);
+  ::testing::InitGoogleTest(&argc, argv);
+  const int result = RUN_ALL_TESTS();
+  MPI_Finalize();
+  return result;
+}
