@@ -1,0 +1,101 @@
+#include "tdict/serialization/consolidated_file.h"
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tdict/serialization/internal/consolidated_format.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/internal/tensor_access.h"
+#include "tdict/tensor/status_macros.h"
+
+namespace tdict {
+namespace {
+
+using internal::Annotate;
+using internal::Ledger;
+using internal::Printable;
+using internal::StoredFile;
+
+absl::StatusOr<Ledger> Audit(const StoredFile& stored) {
+  Ledger ledger;
+  TDICT_RETURN_IF_ERROR(Annotate(
+      internal::ReadConsolidated(stored.storage, ledger, /*audit=*/true)
+          .status(),
+      Printable(stored.file.path())));
+  return ledger;
+}
+
+}  // namespace
+
+absl::StatusOr<TensorDict> OpenConsolidated(const std::filesystem::path& path,
+                                            const OpenOptions& options) {
+  TDICT_ASSIGN_OR_RETURN(const StoredFile stored,
+                         StoredFile::Open(path, options));
+  const std::string name = Printable(stored.file.path());
+  Ledger ledger;
+  TDICT_ASSIGN_OR_RETURN(internal::Node root,
+                         Annotate(internal::ReadConsolidated(
+                                      stored.storage, ledger, /*audit=*/false),
+                                  name));
+  TDICT_ASSIGN_OR_RETURN(
+      TensorDict dict,
+      Annotate(internal::FinishOpening(std::move(root), options), name));
+  if (options.access == Access::kReadWrite)
+    TDICT_RETURN_IF_ERROR(ledger.MarkStale(stored.file));
+  return dict;
+}
+
+absl::Status SaveConsolidated(const TensorDict& dict,
+                              const std::filesystem::path& path,
+                              const SaveOptions& options) {
+  TDICT_RETURN_IF_ERROR(
+      internal::CheckUncompressed(options, "a consolidated file"));
+  TDICT_ASSIGN_OR_RETURN(const internal::Node root,
+                         internal::OutlineToSave(dict));
+  TDICT_ASSIGN_OR_RETURN(internal::ConsolidatedPlan plan,
+                         internal::PlanConsolidated(root));
+  const int64_t json_offset =
+      plan.ledger_offset + Ledger::SizeFor(plan.blobs.size() + 1);
+  // Python views the whole file in words of the leaves' sizes.
+  plan.json.append(
+      internal::RoundUp(json_offset + std::ssize(plan.json) + 8, 16) -
+          (json_offset + std::ssize(plan.json) + 8),
+      ' ');
+  return internal::SaveFile(path, options, [&](const internal::File& file) {
+    TDICT_RETURN_IF_ERROR(
+        file.Reserve(json_offset + std::ssize(plan.json) + 8));
+    internal::Meter meter(options.progress, internal::TotalSize(plan.blobs));
+    TDICT_RETURN_IF_ERROR(internal::WriteBlobs(file, absl::MakeSpan(plan.blobs),
+                                               options.checksums, meter));
+    std::vector<uint32_t> checksums;
+    for (const internal::Blob& blob : plan.blobs)
+      checksums.push_back(blob.crc32c);
+    checksums.push_back(internal::Crc32c(internal::BytesOf(plan.json)));
+    std::string tail = Ledger::Text(options.checksums, checksums) + plan.json;
+    internal::AppendLittleEndian<int64_t>(tail, std::ssize(plan.json));
+    return file.WriteAt(plan.ledger_offset, internal::BytesOf(tail));
+  });
+}
+
+absl::StatusOr<Verification> VerifyConsolidated(
+    const std::filesystem::path& path) {
+  TDICT_ASSIGN_OR_RETURN(const StoredFile stored, StoredFile::Open(path, {}));
+  TDICT_ASSIGN_OR_RETURN(const Ledger ledger, Audit(stored));
+  return ledger.Verify();
+}
+
+absl::Status SealConsolidated(const std::filesystem::path& path) {
+  TDICT_ASSIGN_OR_RETURN(
+      const StoredFile stored,
+      StoredFile::Open(path, {.access = Access::kReadWrite}));
+  TDICT_ASSIGN_OR_RETURN(const Ledger ledger, Audit(stored));
+  return ledger.Seal(stored.file);
+}
+
+}  // namespace tdict

@@ -1,0 +1,59 @@
+// The memmap layout in a file system.
+
+#ifndef TDICT_SERIALIZATION_INTERNAL_DISK_TREE_H_
+#define TDICT_SERIALIZATION_INTERNAL_DISK_TREE_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tdict/serialization/internal/tree_format.h"
+
+namespace tdict::internal {
+
+// Present in a dict's directory while its checksums may not hold.
+inline constexpr const char* kStaleMarker = ".tdict-stale";
+
+// Reads through the descriptor of a directory, so a rename of it changes
+// nothing.
+class DiskFolder final : public Folder {
+ public:
+  DiskFolder(File directory, MapOptions options)
+      : directory_(std::move(directory)), options_(options) {}
+
+  static const File& DirectoryOf(const Folder& folder) {
+    return static_cast<const DiskFolder&>(folder).directory_;
+  }
+
+  std::string path() const override { return directory_.path(); }
+  bool Has(const std::string& name) const override;
+  absl::StatusOr<std::unique_ptr<Folder>> Enter(
+      const std::string& name) const override;
+  absl::StatusOr<Tensor> Load(const std::string& name,
+                              std::optional<int64_t> size) const override;
+  absl::StatusOr<Value> ReadMeta() const override;
+  Access access() const override { return options_.access; }
+
+ private:
+  File directory_;
+  MapOptions options_;
+};
+
+// What becomes of the tensors of a plan.
+enum class TensorData : uint8_t { kCopy, kZeros, kSparseZeros };
+
+// Creates all of `plan` in the empty directory `root`.
+absl::Status WriteTree(TreePlan& plan, const File& root,
+                       const SaveOptions& options,
+                       TensorData data = TensorData::kCopy);
+
+// Refuses a directory that has any file which a saved dict would not.
+absl::Status CheckHoldsOnlyADict(const std::string& path);
+
+}  // namespace tdict::internal
+
+#endif  // TDICT_SERIALIZATION_INTERNAL_DISK_TREE_H_

@@ -1,0 +1,400 @@
+#include "tdict/serialization/internal/json.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/ascii.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/strip.h"
+#include "absl/types/span.h"
+#include "simdjson.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/limits.h"
+#include "tdict/tensor/status_macros.h"
+
+namespace tdict::internal {
+namespace {
+
+namespace ondemand = simdjson::ondemand;
+
+// A value at kMaxDepth, in lists for each batch dimension, in a dict at
+// kMaxDepth.
+constexpr int kMaxJsonDepth = 3 * kMaxDepth + kMaxRank + 8;
+
+bool IsInteger(std::string_view token) {
+  absl::ConsumePrefix(&token, "-");
+  return !token.empty() && (token[0] != '0' || token.size() == 1) &&
+         std::all_of(token.begin(), token.end(), absl::ascii_isdigit);
+}
+
+// On-Demand validates only what is visited, so this visits everything.
+class Parser {
+ public:
+  simdjson::error_code Parse(ondemand::value json, int depth, Value& out) {
+    if (depth > kMaxJsonDepth) return simdjson::DEPTH_ERROR;
+    const std::string_view token = json.raw_json_token();
+    switch (token.empty() ? '\0' : token[0]) {
+      case '{':
+        return ParseObject(json, depth, out);
+      case '[':
+        return ParseList(json, depth, out);
+      case '"': {
+        std::string_view text;
+        SIMDJSON_TRY(json.get_string().get(text));
+        out = text;
+        return simdjson::SUCCESS;
+      }
+      default:
+        return ParseWord(json, absl::StripTrailingAsciiWhitespace(token), out);
+    }
+  }
+
+ private:
+  static simdjson::error_code ParseWord(ondemand::value json,
+                                        std::string_view token, Value& out) {
+    if (IsInteger(token)) {
+      int64_t integer = 0;
+      const bool fits =
+          std::from_chars(token.data(), token.data() + token.size(), integer)
+              .ec == std::errc();
+      out =
+          fits ? Value(integer) : Value(Value::BigInteger{std::string(token)});
+    } else if (token == "true" || token == "false") {
+      out = token == "true";
+    } else if (token == "NaN") {
+      out = std::numeric_limits<double>::quiet_NaN();
+    } else if (token == "Infinity" || token == "-Infinity") {
+      out =
+          std::numeric_limits<double>::infinity() * (token[0] == '-' ? -1 : 1);
+    } else if (token != "null") {
+      double number = 0;
+      SIMDJSON_TRY(json.get_double().get(number));
+      out = number;
+    }
+    return simdjson::SUCCESS;
+  }
+
+  simdjson::error_code ParseList(ondemand::value json, int depth, Value& out) {
+    ondemand::array array;
+    SIMDJSON_TRY(json.get_array().get(array));
+    const auto first = std::ssize(items_);
+    for (auto element : array) {
+      ondemand::value item;
+      Value parsed;
+      SIMDJSON_TRY(element.get(item));
+      SIMDJSON_TRY(Parse(item, depth + 1, parsed));
+      items_.push_back(std::move(parsed));
+    }
+    out = Value::List(std::make_move_iterator(items_.begin() + first),
+                      std::make_move_iterator(items_.end()));
+    items_.resize(first);
+    return simdjson::SUCCESS;
+  }
+
+  simdjson::error_code ParseObject(ondemand::value json, int depth,
+                                   Value& out) {
+    ondemand::object object;
+    SIMDJSON_TRY(json.get_object().get(object));
+    const auto first = std::ssize(members_);
+    for (auto member : object) {
+      std::string_view name;
+      ondemand::value value;
+      Value parsed;
+      SIMDJSON_TRY(member.unescaped_key().get(name));
+      SIMDJSON_TRY(member.value().get(value));
+      SIMDJSON_TRY(Parse(value, depth + 1, parsed));
+      members_.emplace_back(name, std::move(parsed));
+    }
+    out = Value::Object(std::make_move_iterator(members_.begin() + first),
+                        std::make_move_iterator(members_.end()));
+    members_.resize(first);
+    return simdjson::SUCCESS;
+  }
+
+  // Open containers collect here, so that each is allocated once, at its size.
+  Value::List items_;
+  Value::Object members_;
+};
+
+simdjson::error_code ParseWrapped(std::string_view text, Value& out) {
+  // In a list, a lone scalar needs no second kind of parsing.
+  std::string wrapped;
+  wrapped.reserve(text.size() + 2 + simdjson::SIMDJSON_PADDING);
+  absl::StrAppend(&wrapped, "[", text, "]");
+  const size_t size = wrapped.size();
+  wrapped.append(simdjson::SIMDJSON_PADDING, ' ');
+  ondemand::parser parser;
+  ondemand::document document;
+  ondemand::value root;
+  SIMDJSON_TRY(
+      parser.iterate(wrapped.data(), size, wrapped.size()).get(document));
+  SIMDJSON_TRY(document.get_value().get(root));
+  Value list;
+  SIMDJSON_TRY(Parser().Parse(root, 0, list));
+  Value::List& items = *list.As<Value::List>();
+  if (items.empty()) return simdjson::EMPTY;
+  if (items.size() > 1 || !document.at_end()) return simdjson::TRAILING_CONTENT;
+  out = std::move(items[0]);
+  return simdjson::SUCCESS;
+}
+
+absl::Status CheckValue(const Value& value, int depth) {
+  if (depth > kMaxDepth)
+    return Invalid("a value nests deeper than the limit of ", kMaxDepth);
+  const auto check_text = [](std::string_view text) {
+    return IsUtf8(text)
+               ? absl::OkStatus()
+               : Invalid(Quote(text), " is not UTF-8, which JSON needs");
+  };
+  if (const auto* text = value.As<std::string>()) return check_text(*text);
+  if (const auto* big = value.As<Value::BigInteger>();
+      big != nullptr && !IsInteger(big->digits))
+    return Invalid(Quote(big->digits), " is not an integer");
+  if (const auto* list = value.As<Value::List>()) {
+    for (const Value& item : *list)
+      TDICT_RETURN_IF_ERROR(CheckValue(item, depth + 1));
+  }
+  if (const auto* object = value.As<Value::Object>()) {
+    for (const auto& [name, member] : *object) {
+      TDICT_RETURN_IF_ERROR(check_text(name));
+      TDICT_RETURN_IF_ERROR(CheckValue(member, depth + 1));
+    }
+  }
+  return absl::OkStatus();
+}
+
+template <typename T>
+absl::StatusOr<const T*> ReadAs(const Value* value, std::string_view what,
+                                std::string_view expected) {
+  if (value == nullptr) return DataLoss(what, " is missing");
+  if (const T* typed = value->As<T>()) return typed;
+  return DataLoss(what, " is ", *value, ", not ", expected);
+}
+
+}  // namespace
+
+absl::StatusOr<Value> ParseJson(std::string_view text) {
+  if (std::ssize(text) > kMaxMetadataBytes)
+    return Exhausted("the metadata has ", text.size(), " bytes; the limit is ",
+                     kMaxMetadataBytes);
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
+    return DataLoss("the JSON is in UTF-16; save it as UTF-8");
+  absl::ConsumePrefix(&text, "\xef\xbb\xbf");
+  Value value;
+  const simdjson::error_code error = ParseWrapped(text, value);
+  if (error == simdjson::SUCCESS) return value;
+  if (error == simdjson::MEMALLOC)
+    return Exhausted("there is no memory to parse ", text.size(),
+                     " bytes of JSON");
+  if (error == simdjson::DEPTH_ERROR)
+    return DataLoss("the JSON nests deeper than the limit of ", kMaxJsonDepth);
+  return DataLoss("the JSON is malformed or cut short (",
+                  simdjson::error_message(error), ")");
+}
+
+struct JsonWriter::State {
+  simdjson::builder::string_builder text;
+  bool needs_comma = false;
+
+  simdjson::builder::string_builder& Next() {
+    if (std::exchange(needs_comma, true)) text.append_comma();
+    return text;
+  }
+};
+
+JsonWriter::JsonWriter() : state_(std::make_unique<State>()) {}
+JsonWriter::JsonWriter(JsonWriter&&) noexcept = default;
+JsonWriter& JsonWriter::operator=(JsonWriter&&) noexcept = default;
+JsonWriter::~JsonWriter() = default;
+
+JsonWriter& JsonWriter::BeginObject() {
+  state_->Next().start_object();
+  state_->needs_comma = false;
+  return *this;
+}
+
+JsonWriter& JsonWriter::EndObject() {
+  state_->text.end_object();
+  state_->needs_comma = true;
+  return *this;
+}
+
+JsonWriter& JsonWriter::BeginList() {
+  state_->Next().start_array();
+  state_->needs_comma = false;
+  return *this;
+}
+
+JsonWriter& JsonWriter::EndList() {
+  state_->text.end_array();
+  state_->needs_comma = true;
+  return *this;
+}
+
+JsonWriter& JsonWriter::Name(std::string_view name) {
+  String(name);
+  state_->text.append_colon();
+  state_->needs_comma = false;
+  return *this;
+}
+
+JsonWriter& JsonWriter::Null() {
+  state_->Next().append_null();
+  return *this;
+}
+
+JsonWriter& JsonWriter::Bool(bool flag) {
+  state_->Next().append_raw(flag ? "true" : "false");
+  return *this;
+}
+
+JsonWriter& JsonWriter::Integer(int64_t number) {
+  state_->Next().append_raw(absl::AlphaNum(number).Piece());
+  return *this;
+}
+
+JsonWriter& JsonWriter::String(std::string_view text) {
+  if (IsUtf8(text)) {
+    state_->Next().escape_and_append_with_quotes(text);
+    return *this;
+  }
+  std::string mended;
+  while (!text.empty()) {
+    const size_t length = Utf8Length(text);
+    mended += length > 0 ? text.substr(0, length) : "\xef\xbf\xbd";
+    text.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return String(mended);
+}
+
+JsonWriter& JsonWriter::Integers(absl::Span<const int64_t> numbers) {
+  BeginList();
+  for (const int64_t number : numbers) Integer(number);
+  return EndList();
+}
+
+JsonWriter& JsonWriter::Names(const DimNames& names, size_t rank) {
+  BeginList();
+  for (size_t d = 0; d < rank; ++d)
+    d < names.size() && names[d] ? String(*names[d]) : Null();
+  return EndList();
+}
+
+JsonWriter& JsonWriter::Any(const Value& value) {
+  if (const auto* flag = value.As<bool>()) return Bool(*flag);
+  if (const auto* integer = value.As<int64_t>()) return Integer(*integer);
+  if (const auto* text = value.As<std::string>()) return String(*text);
+  if (const auto* list = value.As<Value::List>()) {
+    BeginList();
+    for (const Value& item : *list) Any(item);
+    return EndList();
+  }
+  if (const auto* object = value.As<Value::Object>()) {
+    BeginObject();
+    for (const auto& [name, member] : *object) Name(name).Any(member);
+    return EndObject();
+  }
+  if (value.is_null()) return Null();
+  std::string token;
+  if (const auto* big = value.As<Value::BigInteger>()) {
+    token = big->digits;
+  } else if (const double number = *value.As<double>(); std::isfinite(number)) {
+    token = Scalar(number).ToString();
+    // Without a point it would read back as an integer.
+    if (token.find_first_of(".e") == std::string::npos) token += ".0";
+  } else {
+    token = std::isnan(number)
+                ? "NaN"
+                : absl::StrCat(number < 0 ? "-" : "", "Infinity");
+  }
+  state_->Next().append_raw(std::string_view(token));
+  return *this;
+}
+
+absl::StatusOr<std::string> JsonWriter::Finish() const {
+  std::string_view text;
+  if (state_->text.view().get(text) != simdjson::SUCCESS)
+    return Exhausted("there is no memory for the metadata");
+  if (std::ssize(text) > kMaxMetadataBytes)
+    return Exhausted("the metadata would have ", text.size(),
+                     " bytes; the limit is ", kMaxMetadataBytes);
+  return std::string(text);
+}
+
+absl::StatusOr<std::string> ToJson(const Value& value) {
+  return JsonWriter().Any(value).Finish();
+}
+
+absl::Status CheckJson(const Value& value) { return CheckValue(value, 0); }
+
+absl::StatusOr<int64_t> ReadInteger(const Value* value, std::string_view what) {
+  TDICT_ASSIGN_OR_RETURN(const auto* integer,
+                         ReadAs<int64_t>(value, what, "a 64-bit integer"));
+  return *integer;
+}
+
+absl::StatusOr<std::string_view> ReadString(const Value* value,
+                                            std::string_view what) {
+  TDICT_ASSIGN_OR_RETURN(const auto* text,
+                         ReadAs<std::string>(value, what, "a string"));
+  return std::string_view(*text);
+}
+
+absl::StatusOr<const Value::List*> ReadList(const Value* value,
+                                            std::string_view what) {
+  return ReadAs<Value::List>(value, what, "a list");
+}
+
+absl::StatusOr<const Value::Object*> ReadObject(const Value* value,
+                                                std::string_view what) {
+  return ReadAs<Value::Object>(value, what, "an object");
+}
+
+absl::StatusOr<Shape> ReadShape(const Value* value, std::string_view what) {
+  TDICT_ASSIGN_OR_RETURN(const Value::List* list, ReadList(value, what));
+  Shape shape;
+  for (const Value& item : *list) {
+    if (item.As<int64_t>() == nullptr)
+      return DataLoss(what, " is ", *value, ", not a list of 64-bit integers");
+    shape.push_back(*item.As<int64_t>());
+  }
+  TDICT_RETURN_IF_ERROR(AsDataLoss(CountElements(shape).status()));
+  return shape;
+}
+
+absl::StatusOr<DType> ReadDType(const Value* value) {
+  TDICT_ASSIGN_OR_RETURN(const std::string_view name,
+                         ReadString(value, "dtype"));
+  return AsDataLoss(ParseDType(name));
+}
+
+absl::StatusOr<DimNames> ReadNames(const Value* value) {
+  DimNames names;
+  if (value == nullptr || value->is_null()) return names;
+  TDICT_ASSIGN_OR_RETURN(const Value::List* list, ReadList(value, "names"));
+  for (const Value& item : *list) {
+    names.emplace_back();
+    if (item.is_null()) continue;
+    TDICT_ASSIGN_OR_RETURN(names.back(), ReadString(&item, "a dimension name"));
+  }
+  if (std::count(names.begin(), names.end(), std::nullopt) == std::ssize(names))
+    names.clear();
+  return names;
+}
+
+bool IsTrue(const Value* value) {
+  return value != nullptr && value->As<bool>() != nullptr && *value->As<bool>();
+}
+
+}  // namespace tdict::internal

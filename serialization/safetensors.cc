@@ -1,0 +1,399 @@
+#include "tdict/serialization/safetensors.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <deque>
+#include <filesystem>
+#include <numeric>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
+#include "tdict/serialization/internal/blob.h"
+#include "tdict/serialization/internal/flat_format.h"
+#include "tdict/serialization/internal/json.h"
+#include "tdict/serialization/internal/stored_file.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/internal/tensor_access.h"
+#include "tdict/tensor/limits.h"
+#include "tdict/tensor/status_macros.h"
+
+namespace tdict {
+namespace {
+
+using internal::Annotate;
+using internal::DataLoss;
+using internal::Ledger;
+using internal::Node;
+using internal::Printable;
+using internal::Quote;
+using internal::StoredFile;
+
+constexpr std::string_view kFormat = "safetensors";
+constexpr std::string_view kMetadata = "__metadata__";
+constexpr std::string_view kStructure = "tdict";
+constexpr std::string_view kChecksums = "tdict.crc32c";
+constexpr int64_t kLengthSize = 8;
+// The format's own limit.
+constexpr int64_t kLongestHeader = 100'000'000;
+
+constexpr auto kDTypes = std::to_array<std::pair<std::string_view, DType>>({
+    {"BOOL", DType::kBool},
+    {"U8", DType::kUInt8},
+    {"U16", DType::kUInt16},
+    {"U32", DType::kUInt32},
+    {"U64", DType::kUInt64},
+    {"I8", DType::kInt8},
+    {"I16", DType::kInt16},
+    {"I32", DType::kInt32},
+    {"I64", DType::kInt64},
+    {"F8_E4M3", DType::kFloat8E4M3FN},
+    {"F8_E5M2", DType::kFloat8E5M2},
+    {"F16", DType::kFloat16},
+    {"BF16", DType::kBFloat16},
+    {"F32", DType::kFloat32},
+    {"F64", DType::kFloat64},
+    {"C64", DType::kComplex64},
+});
+
+// Empty if the format lacks the dtype.
+std::string_view SpellDType(DType dtype) {
+  for (const auto& [name, known] : kDTypes) {
+    if (known == dtype) return name;
+  }
+  return "";
+}
+
+absl::StatusOr<DType> ReadDType(const Value* value) {
+  TDICT_ASSIGN_OR_RETURN(const std::string_view spelled,
+                         internal::ReadString(value, "dtype"));
+  for (const auto& [name, dtype] : kDTypes) {
+    if (name == spelled) return dtype;
+  }
+  return internal::Unimplemented("the dtype ", Quote(spelled),
+                                 " is not supported");
+}
+
+// One file, with its header read.
+struct Shard {
+  StoredFile stored;
+  Node flat;
+  Value metadata = Value::Object();
+  Ledger ledger;
+
+  std::string_view structure() const {
+    return internal::ReadString(metadata.Find(kStructure), "").value_or("");
+  }
+
+  absl::Status ReadTensor(const std::string& name, const Value& json,
+                          int64_t data_offset,
+                          std::vector<internal::Region>& regions,
+                          int64_t& claimed) {
+    TDICT_ASSIGN_OR_RETURN(const DType dtype, ReadDType(json.Find("dtype")));
+    TDICT_ASSIGN_OR_RETURN(const Shape shape,
+                           internal::ReadShape(json.Find("shape"), "shape"));
+    TDICT_ASSIGN_OR_RETURN(
+        const Value::List* offsets,
+        internal::ReadList(json.Find("data_offsets"), "data_offsets"));
+    if (offsets->size() != 2) return DataLoss("data_offsets is not a pair");
+    TDICT_ASSIGN_OR_RETURN(
+        const int64_t begin,
+        internal::ReadInteger(&offsets->front(), "an offset"));
+    TDICT_ASSIGN_OR_RETURN(
+        const int64_t end,
+        internal::ReadInteger(&offsets->back(), "an offset"));
+    const int64_t available = stored.storage.size() - data_offset;
+    if (begin < 0 || end < begin || end > available)
+      return DataLoss("it lies at bytes ", begin, " to ", end,
+                      ", but there are ", available,
+                      "; the file was cut short");
+    if (end - begin != internal::Product(shape) * ElementSize(dtype))
+      return DataLoss(end - begin, " bytes cannot be ",
+                      internal::TypeString(dtype, shape));
+    if (claimed += end - begin; claimed > available)
+      return DataLoss("the tensors overlap: they claim more than the ",
+                      available, " bytes of data");
+    regions.push_back({name, data_offset + begin, data_offset + end});
+    TDICT_ASSIGN_OR_RETURN(
+        Tensor tensor,
+        internal::TensorAt(stored.storage, dtype, shape, data_offset + begin));
+    flat.children.push_back({.kind = Node::Kind::kTensor,
+                             .name = name,
+                             .array = internal::Array(std::move(tensor))});
+    return absl::OkStatus();
+  }
+
+  // Checksums are in the order of the names, which another writer cannot
+  // disturb.
+  void FillLedger(std::string_view header,
+                  std::vector<internal::Region> regions) {
+    const std::string opening = absl::StrCat("\"", kChecksums, "\":\"");
+    const size_t at = header.find(opening);
+    const absl::StatusOr<std::string_view> text =
+        internal::ReadString(metadata.Find(kChecksums), "");
+    if (text.ok() && at != std::string_view::npos &&
+        header.substr(at + opening.size()).starts_with(*text)) {
+      ledger.Locate(stored.storage,
+                    kLengthSize + static_cast<int64_t>(at + opening.size()),
+                    std::ssize(*text));
+    }
+    std::sort(regions.begin(), regions.end(),
+              [](const auto& a, const auto& b) { return a.name < b.name; });
+    const absl::flat_hash_map<std::string, Key> keys =
+        internal::FlatKeys(structure());
+    for (const auto& [name, begin, end] : regions)
+      ledger.Add(keys.contains(name) ? keys.at(name) : Key(name),
+                 stored.storage.bytes().subspan(begin, end - begin));
+    if (!structure().empty()) ledger.Add({}, internal::BytesOf(structure()));
+  }
+
+  absl::Status Read(bool audit) {
+    const std::string_view bytes = internal::TextOf(stored.storage.bytes());
+    const int64_t length = std::ssize(bytes) < kLengthSize
+                               ? -1
+                               : internal::LoadLittleEndian<int64_t>(bytes, 0);
+    if (length < 0 || length > std::ssize(bytes) - kLengthSize)
+      return DataLoss(
+          "its header does not fit: it was cut short, or is not a safetensors "
+          "file");
+    const std::string_view header = bytes.substr(kLengthSize, length);
+    TDICT_ASSIGN_OR_RETURN(const Value json,
+                           Annotate(internal::ParseJson(header), "its header"));
+    TDICT_ASSIGN_OR_RETURN(const Value::Object* members,
+                           internal::ReadObject(&json, "its header"));
+    std::vector<internal::Region> regions;
+    int64_t claimed = 0;
+    for (const auto& [name, member] : *members) {
+      if (name != kMetadata) {
+        if (const absl::Status status = ReadTensor(
+                name, member, kLengthSize + length, regions, claimed);
+            !status.ok())
+          return Annotate(status, Quote(name));
+      } else if (member.As<Value::Object>() != nullptr) {
+        metadata = member;
+      }
+    }
+    if (audit) FillLedger(header, regions);
+    return internal::CheckDisjoint(std::move(regions));
+  }
+};
+
+// The shards of a checkpoint, or the one file. Their ledgers refer to their
+// metadata, so they stay put.
+struct Checkpoint {
+  std::deque<Shard> shards;
+  Value index;
+
+  absl::Status AddShard(StoredFile stored, bool audit) {
+    Shard& shard = shards.emplace_back(Shard{.stored = std::move(stored)});
+    return Annotate(shard.Read(audit), Printable(shard.stored.file.path()));
+  }
+
+  // Calls `visit` with each shard, while its file is open.
+  absl::Status Open(const std::filesystem::path& path,
+                    const OpenOptions& options, bool audit,
+                    absl::FunctionRef<absl::Status(Shard&)> visit) {
+    const auto add = [&](const std::filesystem::path& shard_path) {
+      TDICT_ASSIGN_OR_RETURN(StoredFile stored,
+                             StoredFile::Open(shard_path, options));
+      TDICT_RETURN_IF_ERROR(AddShard(std::move(stored), audit));
+      TDICT_RETURN_IF_ERROR(visit(shards.back()));
+      return shards.back().stored.file.Close();
+    };
+    TDICT_ASSIGN_OR_RETURN(const StoredFile first, StoredFile::Open(path, {}));
+    // The length that starts a safetensors file has zero bytes, and JSON has
+    // none.
+    const std::string_view text = internal::TextOf(first.storage.bytes());
+    if (absl::StrContains(text.substr(0, kLengthSize), '\0')) return add(path);
+    const std::string name = Printable(first.file.path());
+    TDICT_ASSIGN_OR_RETURN(
+        index, Annotate(internal::ParseJson(text), name,
+                        " is neither a safetensors file nor an index"));
+    TDICT_ASSIGN_OR_RETURN(
+        const Value::Object* files,
+        Annotate(internal::ReadObject(index.Find("weight_map"), "weight_map"),
+                 name));
+    absl::flat_hash_set<std::string_view> opened;
+    for (const auto& [key, value] : *files) {
+      TDICT_ASSIGN_OR_RETURN(
+          const std::string_view file,
+          Annotate(internal::ReadString(&value, Quote(key)), name));
+      if (file.starts_with('/') ||
+          absl::StrContains(absl::StrCat("/", file, "/"), "/../"))
+        return DataLoss(name, ": the shard ", Quote(file),
+                        " is outside its directory");
+      if (!opened.insert(file).second) continue;
+      const absl::Status status = add(path.parent_path() / file);
+      TDICT_RETURN_IF_ERROR(
+          absl::IsNotFound(status)
+              ? DataLoss(name, ": the shard ", Quote(file), " is missing")
+              : status);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<Node> Join() {
+    if (index.is_null())
+      return internal::Unflatten(std::move(shards[0].flat),
+                                 shards[0].structure());
+    Node root;
+    absl::flat_hash_set<std::string> found;
+    for (Shard& shard : shards) {
+      for (Node& tensor : shard.flat.children)
+        found.insert(root.children.emplace_back(std::move(tensor)).name);
+    }
+    for (const auto& [key, file] :
+         *index.Find("weight_map")->As<Value::Object>()) {
+      if (!found.contains(key))
+        return DataLoss(Quote(key), " is missing from the shard ", file);
+    }
+    return root;
+  }
+};
+
+absl::Status CanHold(std::string_view name, DType dtype) {
+  if (name == kMetadata)
+    return internal::Invalid("the format reserves this name");
+  return SpellDType(dtype).empty()
+             ? internal::Invalid("the format has no ", dtype)
+             : absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<TensorDict> OpenSafetensors(const std::filesystem::path& path,
+                                           const OpenOptions& options) {
+  const bool writing = options.access == Access::kReadWrite;
+  Checkpoint checkpoint;
+  TDICT_RETURN_IF_ERROR(
+      checkpoint.Open(path, options, writing, [&](Shard& shard) {
+        return writing ? shard.ledger.MarkStale(shard.stored.file)
+                       : absl::OkStatus();
+      }));
+  TDICT_ASSIGN_OR_RETURN(Node root,
+                         Annotate(checkpoint.Join(), Printable(path.native())));
+  return Annotate(internal::FinishOpening(std::move(root), options),
+                  Printable(path.native()));
+}
+
+absl::Status SaveSafetensors(const TensorDict& dict,
+                             const std::filesystem::path& path,
+                             const SaveOptions& options) {
+  TDICT_RETURN_IF_ERROR(internal::CheckUncompressed(options, kFormat));
+  TDICT_ASSIGN_OR_RETURN(const Node root, internal::OutlineToSave(dict));
+  TDICT_ASSIGN_OR_RETURN(internal::Flattened flat,
+                         internal::Flatten(root, kFormat, CanHold));
+  auto& tensors = flat.tensors;
+  // The format allows no padding, so only this order aligns every tensor.
+  std::stable_sort(
+      tensors.begin(), tensors.end(), [](const auto& a, const auto& b) {
+        return ElementSize(a.second.dtype()) > ElementSize(b.second.dtype());
+      });
+
+  std::vector<uint32_t> checksums(
+      tensors.size() + 1, internal::Crc32c(internal::BytesOf(flat.structure)));
+  const std::string placeholder = Ledger::Text(false, checksums);
+  internal::JsonWriter json;
+  json.BeginObject()
+      .Name(kMetadata)
+      .BeginObject()
+      .Name(kChecksums)
+      .String(placeholder)
+      .Name("format")
+      .String("pt")
+      .Name(kStructure)
+      .String(flat.structure)
+      .EndObject();
+  std::vector<internal::Blob> blobs;
+  int64_t end = 0;
+  for (const auto& [name, array] : tensors) {
+    blobs.emplace_back(array).offset = end;
+    json.Name(name)
+        .BeginObject()
+        .Name("dtype")
+        .String(SpellDType(array.dtype()))
+        .Name("shape")
+        .Integers(array.shape());
+    json.Name("data_offsets").Integers({end, end + array.nbytes()}).EndObject();
+    end += array.nbytes();
+  }
+  TDICT_ASSIGN_OR_RETURN(std::string text, json.EndObject().Finish());
+  const int64_t data_offset = internal::RoundUp(kLengthSize + std::ssize(text),
+                                                internal::kLeafAlignment);
+  if (data_offset > kLongestHeader)
+    return internal::Exhausted("the header would have ", data_offset,
+                               " bytes; safetensors allows ", kLongestHeader);
+  text.resize(data_offset - kLengthSize, ' ');
+  for (internal::Blob& blob : blobs) blob.offset += data_offset;
+
+  return internal::SaveFile(path, options, [&](const internal::File& file) {
+    TDICT_RETURN_IF_ERROR(file.Reserve(data_offset + end));
+    internal::Meter meter(options.progress, end);
+    TDICT_RETURN_IF_ERROR(internal::WriteBlobs(file, absl::MakeSpan(blobs),
+                                               options.checksums, meter));
+    std::vector<size_t> by_name(tensors.size());
+    std::iota(by_name.begin(), by_name.end(), 0);
+    std::sort(by_name.begin(), by_name.end(), [&](size_t a, size_t b) {
+      return tensors[a].first < tensors[b].first;
+    });
+    for (size_t i = 0; i < by_name.size(); ++i)
+      checksums[i] = blobs[by_name[i]].crc32c;
+    text.replace(text.find(placeholder), placeholder.size(),
+                 Ledger::Text(options.checksums, checksums));
+    std::string header;
+    internal::AppendLittleEndian<int64_t>(header, std::ssize(text));
+    return file.WriteAt(0, internal::BytesOf(header + text));
+  });
+}
+
+absl::StatusOr<Value> ReadSafetensorsMetadata(
+    const std::filesystem::path& path) {
+  Value::Object strings;
+  absl::flat_hash_set<std::string> seen = {std::string(kStructure),
+                                           std::string(kChecksums)};
+  TDICT_RETURN_IF_ERROR(
+      Checkpoint().Open(path, {}, /*audit=*/false, [&](Shard& shard) {
+        for (const auto& member : *shard.metadata.As<Value::Object>()) {
+          if (seen.insert(member.first).second) strings.push_back(member);
+        }
+        return absl::OkStatus();
+      }));
+  return Value(std::move(strings));
+}
+
+absl::StatusOr<Verification> VerifySafetensors(
+    const std::filesystem::path& path) {
+  Verification result;
+  Checkpoint checkpoint;
+  TDICT_RETURN_IF_ERROR(
+      checkpoint.Open(path, {}, /*audit=*/true, [&](Shard& shard) {
+        const Verification part = shard.ledger.Verify();
+        result.differing.insert(result.differing.end(), part.differing.begin(),
+                                part.differing.end());
+        result.unchecked.insert(result.unchecked.end(), part.unchecked.begin(),
+                                part.unchecked.end());
+        return absl::OkStatus();
+      }));
+  if (result.differing.empty())
+    TDICT_RETURN_IF_ERROR(
+        Annotate(checkpoint.Join().status(), Printable(path.native())));
+  return result;
+}
+
+absl::Status SealSafetensors(const std::filesystem::path& path) {
+  return Checkpoint().Open(
+      path, {.access = Access::kReadWrite}, /*audit=*/true,
+      [](Shard& shard) { return shard.ledger.Seal(shard.stored.file); });
+}
+
+}  // namespace tdict
