@@ -5,6 +5,10 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "tdict/serialization/consolidated.h"
+#include "tdict/serialization/consolidated_file.h"
+#include "tdict/serialization/directory.h"
+#include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tensordict/ops.h"
 #include "tdict/tensordict/share.h"
@@ -23,6 +27,22 @@ absl::StatusOr<TensorDict> Plain(const TensorDict& plain,
 absl::StatusOr<TensorDict> Shared(const TensorDict& plain,
                                   const Path& /*path*/) {
   return Share(plain);
+}
+
+absl::StatusOr<TensorDict> Consolidated(const TensorDict& plain,
+                                        const Path& /*path*/) {
+  return Consolidate(plain);
+}
+
+absl::StatusOr<TensorDict> Mapped(const TensorDict& plain, const Path& path) {
+  TDICT_RETURN_IF_ERROR(SaveDirectory(plain, path, {.sync = false}));
+  return OpenDirectory(path, {.access = Access::kReadWrite});
+}
+
+absl::StatusOr<TensorDict> MappedFile(const TensorDict& plain,
+                                      const Path& path) {
+  TDICT_RETURN_IF_ERROR(SaveConsolidated(plain, path, {.sync = false}));
+  return OpenConsolidated(path, {.access = Access::kReadWrite});
 }
 
 // No leaf is contiguous, and each has an offset and a negative stride.
@@ -45,6 +65,9 @@ INSTANTIATE_TEST_SUITE_P(
     Dicts, Conformance,
     ::testing::Values(DictKind{"Plain", Plain, true},
                       DictKind{"Shared", Shared, true},
+                      DictKind{"Consolidated", Consolidated, true},
+                      DictKind{"MappedDirectory", Mapped, true},
+                      DictKind{"MappedFile", MappedFile, true},
                       DictKind{"Indexed", Indexed, true},
                       DictKind{"LazyStack0", LazilyStacked<0>},
                       DictKind{"LazyStack1", LazilyStacked<1>}),
