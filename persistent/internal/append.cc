@@ -1,0 +1,145 @@
+#include "tdict/persistent/internal/append.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "tdict/persistent/internal/checksums.h"
+#include "tdict/persistent/internal/writer.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/non_tensor_access.h"
+
+namespace tdict::internal::h5 {
+namespace {
+
+// The rows for each leaf, all read and checked before anything changes.
+class Appending {
+ public:
+  explicit Appending(int64_t count) : count_(count) {}
+
+  absl::Status Add(const std::shared_ptr<Group>& group,
+                   const TensorDict& rows) {
+    TDICT_RETURN_IF_ERROR(group->CheckChangeable());
+    TDICT_RETURN_IF_ERROR(CheckMembersAlike(rows));
+    TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> keys, group->Keys());
+    for (const std::string& key : keys) {
+      if (!rows.Contains(key))
+        return Invalid("the rows lack the key ", Quote(key));
+    }
+    groups_.push_back(group);
+    return ForEachEntry(rows, [&](const std::string& name, const Entry& entry) {
+      const absl::Status status = AddMember(group, name, entry);
+      return status.ok() ? status : Annotate(status, Quote(name));
+    });
+  }
+
+  // Rewrites the leaves that cannot grow as they are stored. This changes no
+  // value, so it need not share the transaction.
+  absl::Status MakeRoom() const {
+    for (const auto& [group, name, rows] : leaves_) {
+      TDICT_ASSIGN_OR_RETURN(const Member member, group->Find(name));
+      TDICT_ASSIGN_OR_RETURN(
+          const Id copy, member.leaf->PrepareAppend(group->batch_size(), rows,
+                                                    Phase::kCommit));
+      if (copy.valid()) TDICT_RETURN_IF_ERROR(group->Restore(name, copy));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Write() const {
+    for (const auto& [group, name, rows] : leaves_) {
+      TDICT_ASSIGN_OR_RETURN(const Member member, group->Find(name));
+      if (rows.kind() != EntryKind::kOpaque)
+        TDICT_RETURN_IF_ERROR(DropChecksum(*group, name, *member.leaf));
+      TDICT_RETURN_IF_ERROR(
+          member.leaf->Append(group->batch_size(), rows, count_));
+    }
+    for (const std::shared_ptr<Group>& group : groups_)
+      TDICT_RETURN_IF_ERROR(group->SetBatch(
+          WithSize(group->batch_size(), 0, group->batch_size()[0] + count_),
+          group->names()));
+    return absl::OkStatus();
+  }
+
+ private:
+  struct LeafRows {
+    std::shared_ptr<Group> group;
+    std::string name;
+    Entry rows;
+  };
+
+  absl::Status AddMember(const std::shared_ptr<Group>& group,
+                         const std::string& name, Entry rows) {
+    TDICT_ASSIGN_OR_RETURN(const Member member, group->Find(name));
+    if (member.group != nullptr) {
+      const auto* child = rows.As<TensorDict>();
+      return child != nullptr ? Add(member.group, *child)
+                              : Invalid("cannot append ", KindName(rows.kind()),
+                                        " to a dict");
+    }
+    const Shape batch_size = WithSize(group->batch_size(), 0, count_);
+    if (const auto* values = rows.As<NonTensor>();
+        values != nullptr && values->is_uniform())
+      rows = NonTensorAccess::Uniform(values->at(0), batch_size);
+    TDICT_RETURN_IF_ERROR(
+        member.leaf->PrepareAppend(group->batch_size(), rows, Phase::kCheck)
+            .status());
+    TDICT_RETURN_IF_ERROR(CheckFits(rows, batch_size));
+    leaves_.push_back({group, name, std::move(rows)});
+    return absl::OkStatus();
+  }
+
+  int64_t count_;
+  std::vector<std::shared_ptr<Group>> groups_;
+  std::vector<LeafRows> leaves_;
+};
+
+// A group with no entries and no rows takes the structure of its first rows.
+absl::Status AppendFirst(Group& group, const TensorDict& rows) {
+  const Shape batch_size =
+      WithSize(group.batch_size(), 0, rows.batch_size()[0]);
+  TDICT_RETURN_IF_ERROR(CheckFits(rows, batch_size));
+  TDICT_ASSIGN_OR_RETURN(const Node plan, Plan(rows));
+  const std::shared_ptr<Session>& session = group.session();
+  H5DatasetOptions options = session->options().datasets;
+  options.appendable = true;
+  std::vector<Id> objects;
+  for (const Node& child : plan.children) {
+    TDICT_ASSIGN_OR_RETURN(
+        objects.emplace_back(),
+        Writer(session, {.datasets = options}).Create(child));
+  }
+  DimNames names = group.names().empty() ? plan.names : group.names();
+  if (!names.empty()) names.resize(batch_size.size());
+  return session->Modify(Session::Change::kStructure, [&]() -> absl::Status {
+    for (size_t i = 0; i < objects.size(); ++i)
+      TDICT_RETURN_IF_ERROR(group.Put(plan.children[i].name, objects[i]));
+    return group.SetBatch(batch_size, names);
+  });
+}
+
+}  // namespace
+
+absl::Status AppendRows(const std::shared_ptr<Group>& group,
+                        const TensorDict& rows) {
+  const int64_t count = rows.batch_size()[0];
+  if (count > std::numeric_limits<int64_t>::max() - group->batch_size()[0])
+    return Invalid(count, " more rows are too many");
+  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> keys, group->Keys());
+  if (keys.empty() && group->batch_size()[0] == 0)
+    return AppendFirst(*group, rows);
+  Appending appending(count);
+  TDICT_RETURN_IF_ERROR(appending.Add(group, rows));
+  if (count == 0) return absl::OkStatus();
+  TDICT_RETURN_IF_ERROR(appending.MakeRoom());
+  return group->session()->Modify(Session::Change::kStructure,
+                                  [&] { return appending.Write(); });
+}
+
+}  // namespace tdict::internal::h5

@@ -1,0 +1,31 @@
+// The CRC-32C of each leaf, which is an attribute of its dataset or group.
+
+#ifndef TDICT_PERSISTENT_INTERNAL_CHECKSUMS_H_
+#define TDICT_PERSISTENT_INTERNAL_CHECKSUMS_H_
+
+#include <cstdint>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tdict/persistent/internal/group.h"
+#include "tdict/serialization/verification.h"
+
+namespace tdict::internal::h5 {
+
+// Continues `crc` over the elements of `tensor`, in row-major order.
+absl::Status ExtendChecksum(const Tensor& tensor, uint32_t& crc);
+
+// Of a nested or non-tensor leaf.
+absl::StatusOr<uint32_t> ChecksumOf(const Entry& entry);
+
+// For a leaf that is about to change.
+absl::Status DropChecksum(const Group& group, std::string_view name,
+                          const Leaf& leaf);
+
+absl::StatusOr<Verification> VerifyGroup(Group& group);
+absl::Status SealGroup(Group& group);
+
+}  // namespace tdict::internal::h5
+
+#endif  // TDICT_PERSISTENT_INTERNAL_CHECKSUMS_H_

@@ -1,0 +1,24 @@
+// An HDF5 file driver over JournaledFile. It adds nothing to the format.
+
+#ifndef TDICT_PERSISTENT_INTERNAL_DRIVER_H_
+#define TDICT_PERSISTENT_INTERNAL_DRIVER_H_
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "tdict/persistent/internal/journaled_file.h"
+#include "tdict/persistent/internal/library.h"
+
+namespace tdict::internal::h5 {
+
+// Opens `bytes` as an HDF5 file, or makes one of them if `create`. Closing the
+// result closes all its objects. Needs the library lock.
+absl::StatusOr<Id> OpenThroughDriver(
+    const std::shared_ptr<JournaledFile>& bytes, bool create);
+
+// A link access list that opens external links read-only, or else refuses them.
+absl::StatusOr<Id> MakeLinkAccess(bool follow_external);
+
+}  // namespace tdict::internal::h5
+
+#endif  // TDICT_PERSISTENT_INTERNAL_DRIVER_H_

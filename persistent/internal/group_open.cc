@@ -1,0 +1,280 @@
+// How a Group finds its members, and its batch size.
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "hdf5.h"
+#include "tdict/persistent/internal/attributes.h"
+#include "tdict/persistent/internal/dataset.h"
+#include "tdict/persistent/internal/dense_leaf.h"
+#include "tdict/persistent/internal/group.h"
+#include "tdict/persistent/internal/links.h"
+#include "tdict/persistent/internal/nested_leaf.h"
+#include "tdict/persistent/internal/non_tensor_leaf.h"
+#include "tdict/serialization/internal/json.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/limits.h"
+#include "tdict/tensor/status_macros.h"
+
+namespace tdict::internal::h5 {
+namespace {
+
+// Hard links can make a small file a tree of any size. Past this many members,
+// the batch size is taken to be [], which fits anything.
+constexpr int64_t kInferenceBudget = int64_t{1} << 16;
+
+Member OpaqueMember(Id object, std::string description) {
+  return {.leaf = MakeOpaqueLeaf(std::move(object), std::move(description))};
+}
+
+template <typename T>
+absl::StatusOr<Member> AsMember(absl::StatusOr<std::shared_ptr<T>> leaf) {
+  if (!leaf.ok()) return leaf.status();
+  return Member{.leaf = *std::move(leaf)};
+}
+
+void KeepCommonFront(Dims sizes, std::optional<Shape>& common) {
+  if (!common) common.emplace(sizes.begin(), sizes.end());
+  common->erase(std::ranges::mismatch(*common, sizes).in1, common->end());
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Group>> Group::OpenRoot(
+    const std::shared_ptr<Session>& session) {
+  const LibraryLock lock;
+  TDICT_ASSIGN_OR_RETURN(Id id, Own(H5Gopen2(session->file(), "/", H5P_DEFAULT),
+                                    "open the root group"));
+  auto group = std::make_shared<Group>(session, std::move(id));
+  group->key_.emplace();
+  TDICT_ASSIGN_OR_RETURN(group->lineage_.emplace_back(),
+                         IdentityOf(group->id()));
+  TDICT_RETURN_IF_ERROR(group->ReadStoredBatch());
+  Shape parent_batch_size;
+  for (const std::string& name : session->options().subtree.names()) {
+    TDICT_ASSIGN_OR_RETURN(const Member member, group->Open(name));
+    if (member.group == nullptr)
+      return Invalid("the subtree ", session->options().subtree,
+                     " is not a group");
+    parent_batch_size = group->stored_batch_size_.value_or(parent_batch_size);
+    group = member.group;
+  }
+  const std::optional<Shape>& given = session->options().batch_size;
+  if (given && given != group->stored_batch_size_)
+    TDICT_RETURN_IF_ERROR(group->Impose(*given));
+  group->Settle(parent_batch_size, {});
+  return group;
+}
+
+absl::StatusOr<std::vector<std::string>> Group::Keys() {
+  const LibraryLock lock;
+  TDICT_RETURN_IF_ERROR(session_->CheckOpen());
+  if (!keys_) {
+    TDICT_RETURN_IF_ERROR(session_->CheckCurrent());
+    TDICT_ASSIGN_OR_RETURN(keys_, ListLinks(id()));
+  }
+  return *keys_;
+}
+
+absl::StatusOr<Member> Group::Find(std::string_view name) {
+  const LibraryLock lock;
+  TDICT_ASSIGN_OR_RETURN(Member member, Open(name));
+  if (member.group != nullptr) {
+    member.group->Settle(batch_size_, names_);
+  } else if (!member.leaf->Fits(batch_size_)) {
+    return DataLoss(Quote(name), " has shape ",
+                    ShapeToString(member.leaf->extent().value_or(Dims())),
+                    ", which does not start with the batch size ",
+                    ShapeToString(batch_size_), " that ",
+                    Printable(session_->path()),
+                    " records; give another in H5OpenOptions");
+  }
+  return member;
+}
+
+absl::StatusOr<Member> Group::Open(std::string_view name) {
+  TDICT_RETURN_IF_ERROR(session_->CheckOpen());
+  if (const auto found = members_.find(name); found != members_.end())
+    return found->second;
+  TDICT_RETURN_IF_ERROR(session_->CheckCurrent());
+  const std::string text(name);
+  const htri_t exists = fields_ ? keys_ && std::ranges::count(*keys_, text) > 0
+                        : IsLinkName(name)
+                            ? H5Lexists(id(), text.c_str(), session_->links())
+                            : 0;
+  TDICT_RETURN_IF_ERROR(Check(exists, "look up a name"));
+  if (exists == 0) return NoSuchKey(name);
+  std::vector<std::string> fields =
+      fields_.value_or(std::vector<std::string>());
+  fields.push_back(text);
+  TDICT_ASSIGN_OR_RETURN(
+      Member member,
+      Annotate(fields_ ? OpenDataset(Id::Share(id()), text, std::move(fields))
+                       : OpenLink(text),
+               Printable(session_->path()), ": ", Quote(name)));
+  members_.emplace(text, member);
+  return member;
+}
+
+absl::StatusOr<Member> Group::OpenLink(const std::string& name) const {
+  H5L_info_t link{};
+  TDICT_RETURN_IF_ERROR(
+      Check(H5Lget_info(id(), name.c_str(), &link, session_->links()),
+            "read a link"));
+  absl::StatusOr<Id> object =
+      Own(H5Oopen(id(), name.c_str(), session_->links()), "open an object");
+  if (!object.ok()) {
+    if (link.type == H5L_TYPE_HARD) return object.status();
+    return OpaqueMember(
+        {}, link.type == H5L_TYPE_SOFT ? "dangling link" : "external link");
+  }
+  const H5I_type_t type = H5Iget_type(object->get());
+  if (type == H5I_GROUP) return OpenGroup(*std::move(object), name);
+  if (type == H5I_DATASET) return OpenDataset(*std::move(object), name, {});
+  return OpaqueMember(*std::move(object), "named datatype");
+}
+
+absl::StatusOr<Member> Group::OpenGroup(Id id, const std::string& name) const {
+  TDICT_ASSIGN_OR_RETURN(std::string identity, IdentityOf(id.get()));
+  if (std::ranges::count(lineage_, identity) > 0)
+    return OpaqueMember(std::move(id), "link to an ancestor");
+  if (lineage_.size() > kMaxDepth)
+    return DataLoss("groups nest deeper than the limit of ", kMaxDepth);
+  TDICT_ASSIGN_OR_RETURN(const Value encoding,
+                         ReadAttribute(id.get(), kEncodingAttribute));
+  if (encoding == Value(kNestedEncoding))
+    return AsMember(OpenNestedLeaf(session_, std::move(id)));
+  std::shared_ptr<Group> child = NewChild(std::move(id), name);
+  child->lineage_.push_back(std::move(identity));
+  TDICT_RETURN_IF_ERROR(child->ReadStoredBatch());
+  return Member{.group = std::move(child)};
+}
+
+absl::StatusOr<Member> Group::OpenDataset(
+    Id id, const std::string& name, std::vector<std::string> fields) const {
+  if (!session_->options().follow_external) {
+    TDICT_ASSIGN_OR_RETURN(const bool outside, IsStoredOutside(id.get()));
+    if (outside)
+      return OpaqueMember(std::move(id), "dataset in external storage");
+  }
+  if (H5Sget_simple_extent_type(Id(H5Dget_space(id.get())).get()) == H5S_NULL)
+    return OpaqueMember(std::move(id), "dataset with a null dataspace");
+  TDICT_ASSIGN_OR_RETURN(Dataset dataset,
+                         Dataset::Open(session_, Id::Share(id.get()), fields));
+  using Kind = ElementType::Kind;
+  const ElementType& type = dataset.type();
+  if (type.kind == Kind::kNumber)
+    return AsMember(DenseLeaf::Open(std::move(dataset)));
+  if (type.kind == Kind::kText || type.is_numpy())
+    return AsMember(OpenNonTensorLeaf(std::move(dataset)));
+  if (type.kind == Kind::kSequence) {
+    if (dataset.shape().size() == 1 && type.dims.empty())
+      return Member{.leaf = OpenSequenceLeaf(std::move(dataset))};
+    return OpaqueMember(
+        std::move(id), "variable-length numbers that are not in one dimension");
+  }
+  if (type.kind != Kind::kCompound)
+    return OpaqueMember(std::move(id), type.description);
+  std::shared_ptr<Group> child = NewChild(std::move(id), name);
+  child->fields_ = std::move(fields);
+  child->keys_ = type.fields;
+  child->stored_batch_size_ = dataset.shape();
+  return Member{.group = std::move(child)};
+}
+
+std::shared_ptr<Group> Group::NewChild(Id id, std::string_view name) const {
+  auto child = std::make_shared<Group>(session_, std::move(id));
+  if (key_) child->key_ = key_->Child(name);
+  child->lineage_ = lineage_;
+  return child;
+}
+
+absl::Status Group::ReadStoredBatch() {
+  TDICT_ASSIGN_OR_RETURN(const Value version,
+                         ReadAttribute(id(), kVersionAttribute));
+  if (version.is_null()) return absl::OkStatus();
+  if (version != Value(kFormatVersion))
+    return Unimplemented(
+        "the group is in version ", version,
+        " of tdict's HDF5 layout, and this tdict reads version ",
+        kFormatVersion);
+  TDICT_ASSIGN_OR_RETURN(const Value sizes,
+                         ReadAttribute(id(), kBatchSizeAttribute));
+  TDICT_ASSIGN_OR_RETURN(stored_batch_size_,
+                         ReadShape(&sizes, kBatchSizeAttribute));
+  TDICT_RETURN_IF_ERROR(
+      AsDataLoss(CountElements(*stored_batch_size_).status()));
+  TDICT_ASSIGN_OR_RETURN(const Value text,
+                         ReadAttribute(id(), kNamesAttribute));
+  if (text.is_null()) return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(const std::string_view json,
+                         ReadString(&text, kNamesAttribute));
+  TDICT_ASSIGN_OR_RETURN(const Value names, ParseJson(json));
+  TDICT_ASSIGN_OR_RETURN(names_, ReadNames(&names));
+  return absl::OkStatus();
+}
+
+std::optional<Shape> Group::Extent(int64_t& budget) {
+  if (stored_batch_size_) return stored_batch_size_;
+  if (std::exchange(inferred_, true)) return inferred_batch_size_;
+  std::optional<Shape>& common = inferred_batch_size_;
+  // What cannot be read is reported to whoever asks for it.
+  for (const std::string& name : Keys().value_or(std::vector<std::string>())) {
+    if (--budget < 0) common.emplace();
+    if (common && common->empty()) break;
+    const Member member = Open(name).value_or(Member());
+    if (member.group != nullptr) {
+      if (const std::optional<Shape> sizes = member.group->Extent(budget))
+        KeepCommonFront(*sizes, common);
+    } else if (member.leaf != nullptr) {
+      if (const std::optional<Dims> sizes = member.leaf->extent())
+        KeepCommonFront(*sizes, common);
+    }
+  }
+  return common;
+}
+
+void Group::Settle(Dims parent_batch_size, const DimNames& parent_names) {
+  parent_rank_ = parent_batch_size.size();
+  if (!std::exchange(settled_, true)) {
+    int64_t budget = kInferenceBudget;
+    batch_size_ = Extent(budget).value_or(Shape());
+    if (!StartsWith(batch_size_, parent_batch_size))
+      batch_size_.assign(parent_batch_size.begin(), parent_batch_size.end());
+    if (!stored_batch_size_) names_ = parent_names;
+  }
+  if (!names_.empty()) names_.resize(batch_size_.size());
+}
+
+absl::Status Group::Impose(const Shape& batch_size) {
+  TDICT_RETURN_IF_ERROR(CountElements(batch_size).status());
+  settled_ = true;
+  batch_size_ = batch_size;
+  if (batch_size.empty()) return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> keys, Keys());
+  int64_t budget = kInferenceBudget;
+  for (const std::string& name : keys) {
+    TDICT_ASSIGN_OR_RETURN(const Member member, Open(name));
+    if (member.group != nullptr) {
+      if (!StartsWith(member.group->Extent(budget).value_or(batch_size),
+                      batch_size))
+        TDICT_RETURN_IF_ERROR(
+            Annotate(member.group->Impose(batch_size), Quote(name)));
+    } else if (!member.leaf->Fits(batch_size)) {
+      return Invalid(Quote(name), ": shape ",
+                     ShapeToString(member.leaf->extent().value_or(Dims())),
+                     " does not start with the batch size ",
+                     ShapeToString(batch_size));
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace tdict::internal::h5

@@ -1,0 +1,37 @@
+// The names in an HDF5 group, and their order. All of it but IsLinkName() needs
+// the library lock.
+
+#ifndef TDICT_PERSISTENT_INTERNAL_LINKS_H_
+#define TDICT_PERSISTENT_INTERNAL_LINKS_H_
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "hdf5.h"
+#include "tdict/persistent/internal/library.h"
+
+namespace tdict::internal::h5 {
+
+// Whether HDF5 would take `name` for one name, and not for a path.
+bool IsLinkName(std::string_view name);
+absl::Status CheckLinkName(std::string_view name);
+
+// In the order that StoreOrder() gave, and then of creation where the group
+// records that, or else of the alphabet.
+absl::StatusOr<std::vector<std::string>> ListLinks(hid_t group);
+
+// HDF5 puts a link that is renamed or replaced last, and this puts it back.
+absl::Status StoreOrder(hid_t group, absl::Span<const std::string> names);
+
+// It vanishes unless something links to it.
+absl::StatusOr<Id> CreateUnlinkedGroup(hid_t file);
+
+absl::Status AddLink(hid_t group, const std::string& name, hid_t object);
+
+}  // namespace tdict::internal::h5
+
+#endif  // TDICT_PERSISTENT_INTERNAL_LINKS_H_

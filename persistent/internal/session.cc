@@ -1,0 +1,265 @@
+#include "tdict/persistent/internal/session.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include "absl/base/no_destructor.h"
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "hdf5.h"
+#include "tdict/memmap/internal/mapping.h"
+#include "tdict/persistent/internal/driver.h"
+#include "tdict/persistent/internal/journaled_file.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/internal/tensor_access.h"
+#include "tdict/tensor/status_macros.h"
+
+namespace tdict::internal::h5 {
+
+class Session::SharedFile {
+ public:
+  static absl::StatusOr<std::shared_ptr<SharedFile>> Open(
+      File file, const H5OpenOptions& options, bool create) {
+    auto shared = std::make_shared<SharedFile>();
+    TDICT_ASSIGN_OR_RETURN(
+        shared->bytes,
+        JournaledFile::Open(std::move(file),
+                            {.writable = options.access == Access::kReadWrite,
+                             .locking = options.locking == H5Locking::kOn,
+                             .sync = options.sync}));
+    TDICT_ASSIGN_OR_RETURN(shared->id,
+                           Annotate(OpenThroughDriver(shared->bytes, create),
+                                    Printable(shared->bytes->file().path())));
+    shared->pending = shared->touched = create;
+    return shared;
+  }
+
+  absl::Status Commit() {
+    if (bytes->inherited()) return absl::OkStatus();
+    if (!pending) return bytes->status();
+    if (id.valid())
+      bytes->Fail(Check(H5Fflush(id.get(), H5F_SCOPE_LOCAL), "flush"));
+    TDICT_RETURN_IF_ERROR(bytes->Commit());
+    pending = false;
+    return absl::OkStatus();
+  }
+
+  absl::Status Close() {
+    bytes->Fail(Check(H5Fclose(id.Release()), "close"));
+    // Closing gives back free space, which a file that was only read keeps.
+    pending = touched;
+    return Commit();
+  }
+
+  std::shared_ptr<JournaledFile> bytes;
+  Id id;
+  bool pending = false;  // Changed since the last commit.
+  bool touched = false;  // Changed since it was opened.
+  int modify_depth = 0;
+  int64_t structure_version = 0;
+  std::optional<absl::StatusOr<Storage>> mapping;
+};
+
+namespace {
+
+// Past this, a change is followed by a commit, which frees the memory.
+constexpr int64_t kMaxHeldBytes = int64_t{32} << 20;
+
+// Guarded by the library lock.
+std::map<FileId, std::weak_ptr<Session::SharedFile>>& OpenFiles() {
+  static absl::NoDestructor<
+      std::map<FileId, std::weak_ptr<Session::SharedFile>>>
+      files;
+  return *files;
+}
+
+std::shared_ptr<Session::SharedFile> FindOpen(FileId id) {
+  const auto found = OpenFiles().find(id);
+  auto file = found == OpenFiles().end() ? nullptr : found->second.lock();
+  return file != nullptr && !file->bytes->inherited() ? file : nullptr;
+}
+
+// Unlike LoadFile(), never reads the file in place of a mapping that is
+// refused.
+absl::StatusOr<Storage> MapWhole(const File& file) {
+  TDICT_ASSIGN_OR_RETURN(const FileInfo info, file.Stat());
+  const auto size = static_cast<size_t>(info.size);
+  void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.fd(), 0);
+  if (start == MAP_FAILED) return ErrnoError(errno, "map", file.path());
+  return Storage::WrapReadOnly({static_cast<const std::byte*>(start), size},
+                               [=] { munmap(start, size); });
+}
+
+absl::Status CheckNotPointer(const File& file) {
+  std::array<std::byte, 64> front{};
+  TDICT_RETURN_IF_ERROR(ReadPadded(file, 0, absl::MakeSpan(front)));
+  return CheckNotLfsPointer(TextOf(front), file.path());
+}
+
+}  // namespace
+
+absl::StatusOr<std::shared_ptr<Session>> Session::Open(
+    const std::filesystem::path& path, const H5OpenOptions& options) {
+  // The journal lies beside the file itself, by whatever link it is reached.
+  std::error_code error;
+  const std::string real_path = std::filesystem::canonical(path, error);
+  if (error) return ErrnoError(error.value(), "open", path.native());
+  TDICT_ASSIGN_OR_RETURN(File file,
+                         File::Open(real_path, OpenFlags(options.access)));
+  TDICT_ASSIGN_OR_RETURN(const FileInfo info, StatRegular(file));
+  if (info.size == 0)
+    return DataLoss(Printable(real_path), " is empty, and so not an HDF5 file");
+  TDICT_RETURN_IF_ERROR(CheckNotPointer(file));
+
+  const LibraryLock lock;
+  TDICT_ASSIGN_OR_RETURN(Id links, MakeLinkAccess(options.follow_external));
+  std::shared_ptr<SharedFile> shared = FindOpen(info.id);
+  if (shared == nullptr) {
+    TDICT_ASSIGN_OR_RETURN(
+        shared, SharedFile::Open(std::move(file), options, /*create=*/false));
+    OpenFiles()[info.id] = shared;
+  } else if (options.access == Access::kReadWrite &&
+             !shared->bytes->writable()) {
+    return Precondition("cannot open ", Printable(real_path),
+                        " for writing while this process has it open "
+                        "read-only; call CloseH5() on that dict first");
+  }
+  auto session =
+      std::make_shared<Session>(std::move(shared), std::move(links), options);
+  session->path_ = real_path;
+  return session;
+}
+
+absl::StatusOr<std::shared_ptr<Session>> Session::Create(
+    File empty, const H5OpenOptions& options) {
+  const LibraryLock lock;
+  TDICT_ASSIGN_OR_RETURN(Id links, MakeLinkAccess(/*follow_external=*/false));
+  TDICT_ASSIGN_OR_RETURN(
+      auto shared,
+      SharedFile::Open(std::move(empty), options, /*create=*/true));
+  return std::make_shared<Session>(std::move(shared), std::move(links),
+                                   options);
+}
+
+absl::Status Session::CheckNoWriter(const std::string& path) {
+  const absl::StatusOr<File> file = File::Open(path, O_RDONLY);
+  if (!file.ok()) return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(const FileInfo info, file->Stat());
+  const LibraryLock lock;
+  if (FindOpen(info.id) != nullptr) return absl::OkStatus();
+  const absl::Status status = LockFile(*file, /*exclusive=*/false);
+  return absl::IsUnavailable(status) ? status : absl::OkStatus();
+}
+
+Session::Session(std::shared_ptr<SharedFile> file, Id links,
+                 const H5OpenOptions& options)
+    : file_(std::move(file)),
+      links_(std::move(links)),
+      path_(file_->bytes->file().path()),
+      options_(options),
+      structure_version_(file_->structure_version) {}
+
+Session::~Session() { Close().IgnoreError(); }
+
+hid_t Session::file() const { return file_->id.get(); }
+
+bool Session::Holds(hid_t object) const {
+  if (!options_.follow_external) return true;
+  const LibraryLock lock;
+  return Id(H5Iget_file_id(object)).get() == file();
+}
+
+absl::Status Session::CheckOpen() const {
+  const LibraryLock lock;
+  if (file_ == nullptr) return Precondition(Printable(path_), " is closed");
+  return file_->bytes->status();
+}
+
+absl::Status Session::CheckCurrent() const {
+  const LibraryLock lock;
+  TDICT_RETURN_IF_ERROR(CheckOpen());
+  if (structure_version_ == file_->structure_version) return absl::OkStatus();
+  return Precondition("the keys or shapes of ", Printable(path_),
+                      " were changed through another OpenH5(); open it again");
+}
+
+absl::Status Session::CheckWritable() const {
+  const LibraryLock lock;
+  if (!writable())
+    return Precondition(Printable(path_),
+                        " is open read-only; open it with Access::kReadWrite");
+  TDICT_RETURN_IF_ERROR(CheckCurrent());
+  if (!file_->bytes->inherited()) return absl::OkStatus();
+  return Precondition(Printable(path_),
+                      " is read-only here: only the process that opened it may "
+                      "write, and not a forked child");
+}
+
+absl::Status Session::Modify(Change kind,
+                             absl::FunctionRef<absl::Status()> change) {
+  const LibraryLock lock;
+  TDICT_RETURN_IF_ERROR(CheckWritable());
+  file_->pending = file_->touched = true;
+  file_->mapping.reset();
+  if (kind == Change::kStructure)
+    structure_version_ = ++file_->structure_version;
+  ++file_->modify_depth;
+  file_->bytes->Fail(change());
+  --file_->modify_depth;
+  if (file_->modify_depth == 0 && file_->bytes->held_bytes() > kMaxHeldBytes)
+    return file_->Commit();
+  return file_->bytes->status();
+}
+
+bool Session::IsSettled() const {
+  const LibraryLock lock;
+  return file_ != nullptr && !file_->pending;
+}
+
+std::optional<Storage> Session::Mapped() const {
+  const LibraryLock lock;
+  if (options_.loading == Loading::kRead || !IsSettled()) return std::nullopt;
+  const JournaledFile& bytes = *file_->bytes;
+  // In a read-only file, these are from a journal that is yet to be applied.
+  if (!bytes.writable() && bytes.held_bytes() > 0) return std::nullopt;
+  if (!file_->mapping) file_->mapping = MapWhole(bytes.file());
+  if (!file_->mapping->ok()) return std::nullopt;
+  return **file_->mapping;
+}
+
+bool Session::IsImmutable() const {
+  const LibraryLock lock;
+  return file_ != nullptr && !file_->bytes->writable();
+}
+
+absl::Status Session::Flush() {
+  const LibraryLock lock;
+  TDICT_RETURN_IF_ERROR(CheckOpen());
+  return file_->Commit();
+}
+
+absl::Status Session::Close() {
+  const LibraryLock lock;
+  const std::shared_ptr<SharedFile> file = std::move(file_);
+  if (file == nullptr) return absl::OkStatus();
+  if (file.use_count() > 1)
+    return writable() ? file->Commit() : absl::OkStatus();
+  if (FindOpen(file->bytes->id()) == file) OpenFiles().erase(file->bytes->id());
+  return file->Close();
+}
+
+}  // namespace tdict::internal::h5

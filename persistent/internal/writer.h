@@ -1,0 +1,63 @@
+// Writes any entry as new HDF5 objects.
+
+#ifndef TDICT_PERSISTENT_INTERNAL_WRITER_H_
+#define TDICT_PERSISTENT_INTERNAL_WRITER_H_
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "hdf5.h"
+#include "tdict/persistent/h5_options.h"
+#include "tdict/persistent/internal/library.h"
+#include "tdict/persistent/internal/session.h"
+#include "tdict/serialization/options.h"
+#include "tdict/tensordict/internal/outline.h"
+
+namespace tdict::internal::h5 {
+
+// Like Outline(), but with lazy stacks as dense dicts, and refusing whatever
+// HDF5 cannot hold.
+absl::StatusOr<Node> Plan(const Entry& entry);
+
+// Refuses a lazy stack with keys that only some members have.
+absl::Status CheckMembersAlike(const TensorDict& dict);
+
+absl::Status CheckDimNames(const DimNames& names);
+
+// Reads its source without the library lock, one piece at a time.
+class Writer {
+ public:
+  struct Options {
+    H5DatasetOptions datasets;
+    bool checksums = false;
+    Progress progress;
+  };
+
+  Writer(std::shared_ptr<Session> session, Options options)
+      : session_(std::move(session)), options_(std::move(options)) {}
+
+  // Nothing links to the result, so an error leaves nothing in the file.
+  absl::StatusOr<Id> Create(const Node& node);
+
+  // Fills the root group of a new file.
+  absl::Status WriteRoot(const Node& root);
+
+ private:
+  absl::Status Fill(hid_t group, const Node& node);
+  absl::StatusOr<Id> CreateGroup(const Node& node);
+  absl::StatusOr<Id> CreateDense(const Array& array, uint32_t& crc);
+  absl::StatusOr<Id> CreateOther(const Entry& leaf, uint32_t& crc);
+  absl::Status Advance(int64_t bytes);
+
+  std::shared_ptr<Session> session_;
+  Options options_;
+  int64_t done_bytes_ = 0;
+  int64_t total_bytes_ = 0;
+};
+
+}  // namespace tdict::internal::h5
+
+#endif  // TDICT_PERSISTENT_INTERNAL_WRITER_H_
