@@ -80,12 +80,19 @@ TEST_F(H5Foreign, BatchSizeIsTheLongestThatAllTensorsShare) {
   AddIota("a", {4, 3, 2});
   AddIota("g/b", {4, 3, 5});
   AddIota("g/c", {4, 3, 5, 6});
+  Add("g/legend", H5T_C_S1, {2}, "ab");
   H5Gclose(
       H5Gcreate2(file_.get(), "hollow", H5P_DEFAULT, H5P_DEFAULT, H5P_DEFAULT));
   const TensorDict dict = Open();
   EXPECT_EQ(dict.batch_size(), Shape({4, 3}));
   EXPECT_EQ(Must(dict.GetDict("g")).batch_size(), Shape({4, 3, 5}));
   EXPECT_EQ(Must(dict.GetDict("hollow")).batch_size(), Shape({4, 3}));
+}
+
+TEST_F(H5Foreign, StringForEachRowShortensTheInferredBatchSize) {
+  AddIota("x", {2, 3});
+  Add("notes", H5T_C_S1, {2}, "ab");
+  EXPECT_EQ(Must(Must(Open().Index({1})).GetValue("notes")), Value("b"));
 }
 
 TEST_F(H5Foreign, FieldsArraysStringsAndSequencesIndexWithTheBatch) {

@@ -3,8 +3,10 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <csignal>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <random>
@@ -240,8 +242,9 @@ TEST_F(H5Safety, ThreadsAndForkedWorkersReadOneFileAtOnce) {
       }
     };
     const uint64_t seed = TestSeed();
-    std::vector<std::jthread> threads;
-    for (int i = 0; i < 4; ++i) threads.emplace_back(sample, seed + i);
+    std::array<std::jthread, 4> threads;
+    for (size_t i = 0; i < threads.size(); ++i)
+      threads[i] = std::jthread(sample, seed + i);
     for (int i = 0; i < 3; ++i)
       EXPECT_EQ(RunInChild([&] { sample(seed + i); }), 0);
   }
@@ -254,6 +257,7 @@ TEST_F(H5Safety, ThreadsWriteAndFlushTheirOwnRowsAtOnce) {
       path_, {.sync = false}, {.gzip_level = 1, .chunk_rows = 2}));
   const TensorDict file = Edit();
   std::vector<std::jthread> threads;
+  threads.reserve(kThreads);
   for (int64_t row = 0; row < kThreads; ++row) {
     threads.emplace_back([&file, row] {
       for (int64_t round = 0; round < 20; ++round) {

@@ -238,7 +238,7 @@ absl::Status Dataset::ReadPlainly(const Box& box, std::byte* packed) const {
   }
   // HDF5 may leave alone what was never written.
   std::memset(packed, 0, Product(box.count) * type_.item_size);
-  const absl::Status status = ForEachSlab(
+  absl::Status status = ForEachSlab(
       box, "read a dataset", [&](hid_t memory_space, hid_t file_space) {
         return H5Dread(id(), type_.memory.get(), memory_space, file_space,
                        H5P_DEFAULT, packed);

@@ -118,7 +118,7 @@ absl::StatusOr<Entry> DenseLeaf::Read(const Part& part) const {
                          Selection::Of(shape(), part.window, part.rows));
   TDICT_ASSIGN_OR_RETURN(Tensor packed, Read(selection.box));
   if (selection.arrangement.IsWhole(packed.shape())) return packed;
-  const Tensor arranged = ViewOf(packed, selection.arrangement);
+  Tensor arranged = ViewOf(packed, selection.arrangement);
   if (arranged.is_contiguous()) return arranged;
   return arranged.Clone();
 }

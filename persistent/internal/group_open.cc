@@ -238,6 +238,13 @@ std::optional<Shape> Group::Extent(int64_t& budget) {
         KeepCommonFront(*sizes, common);
     }
   }
+  // A string for each row should index with the rows.
+  for (const auto& [name, member] : members_) {
+    const Dims sizes =
+        member.leaf != nullptr ? member.leaf->preferred_extent() : Dims();
+    if (common && !sizes.empty() && StartsWith(*common, sizes.first(1)))
+      KeepCommonFront(sizes, common);
+  }
   return common;
 }
 

@@ -54,6 +54,9 @@ class Leaf {
 
   // The sizes that a batch size must agree with. Absent if any will do.
   virtual std::optional<Dims> extent() const { return std::nullopt; }
+  // The sizes that a batch size should agree with if it shares the first of
+  // them.
+  virtual Dims preferred_extent() const { return {}; }
   virtual bool Fits(Dims /*batch_size*/) const { return true; }
 
   // Ignores `part.rows`.

@@ -380,6 +380,7 @@ class SequenceLeaf final : public NestedLeaf {
         dataset_.Read(Box::Listed(dataset_.shape(), positions),
                       reinterpret_cast<std::byte*>(sequences.data())));
     std::vector<int64_t> lengths;
+    lengths.reserve(sequences.size());
     for (const hvl_t& sequence : sequences)
       lengths.push_back(static_cast<int64_t>(sequence.len));
     TDICT_ASSIGN_OR_RETURN(

@@ -75,6 +75,11 @@ class NonTensorLeaf final : public Leaf {
 
   hid_t object() const override { return dataset_.id(); }
 
+  Dims preferred_extent() const override {
+    return Dims(dataset_.shape())
+        .first(dataset_.type().is_numpy() ? 0 : dataset_.space_rank());
+  }
+
   absl::StatusOr<EntryInfo> Describe(const Part& part) const override {
     return EntryInfo{.kind = EntryKind::kNonTensor,
                      .shape = IsPerElement(part.batch_size)
@@ -85,7 +90,7 @@ class NonTensorLeaf final : public Leaf {
   absl::StatusOr<Entry> Read(const Part& part) const override {
     if (!IsPerElement(part.batch_size)) return ReadUniform(part.shape());
     TDICT_ASSIGN_OR_RETURN(const Selection selection, Select(part));
-    TDICT_ASSIGN_OR_RETURN(const NonTensor packed, ReadEach(selection.box));
+    TDICT_ASSIGN_OR_RETURN(NonTensor packed, ReadEach(selection.box));
     if (selection.arrangement.IsWhole(packed.shape())) return packed;
     return NonTensorAccess::Clone(
         NonTensorAccess::View(packed, selection.arrangement));

@@ -30,9 +30,9 @@ namespace {
 using Kind = ElementType::Kind;
 
 template <typename T>
-T Load(const char* bytes) {
-  T item;
-  std::memcpy(&item, bytes, sizeof(T));
+T Load(std::string_view bytes) {
+  T item{};
+  bytes.copy(reinterpret_cast<char*>(&item), sizeof(T));
   return item;
 }
 
@@ -80,7 +80,7 @@ std::string_view Unpadded(std::string_view text, char padding) {
 std::string FromUtf32(std::string_view units) {
   std::string text;
   for (; !units.empty(); units.remove_prefix(4)) {
-    uint32_t point = Load<uint32_t>(units.data());
+    uint32_t point = Load<uint32_t>(units);
     if (point > 0x10FFFF) point = 0xFFFD;
     const int more =
         int{point >= 0x80} + int{point >= 0x800} + int{point >= 0x10000};
@@ -112,14 +112,14 @@ Value DecodeItem(const ElementType& type, std::string_view item) {
   if (type.kind == Kind::kNumpyBytes) return Unpadded(item, '\0');
   if (type.kind == Kind::kNumpyText) return FromUtf32(item);
   if (type.kind == Kind::kSequence) {
-    const auto sequence = Load<hvl_t>(item.data());
+    const auto sequence = Load<hvl_t>(item);
     absl::StatusOr<Value::List> numbers =
         DecodeNumbers(type.dtype, {static_cast<const char*>(sequence.p),
                                    sequence.len * ElementSize(type.dtype)});
     H5free_memory(sequence.p);
     return numbers.ok() ? Value(*std::move(numbers)) : Value();
   }
-  if (type.variable_length) return TakeString(Load<char*>(item.data()));
+  if (type.variable_length) return TakeString(Load<char*>(item));
   const std::string_view text = item.substr(0, item.find('\0'));
   return type.space_padded ? Unpadded(text, ' ') : text;
 }

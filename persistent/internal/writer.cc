@@ -42,10 +42,7 @@ absl::StatusOr<Node> PlanMember(const TensorDict& dict,
     TDICT_ASSIGN_OR_RETURN(const Entry entry, backend.Get(name));
     return Plan(entry);
   }
-  if (std::ranges::count(info.shape, -1) > 0)
-    return Invalid(
-        "HDF5 cannot hold a lazy stack of unlike shapes; Set() a nested tensor "
-        "in its place");
+
   TDICT_RETURN_IF_ERROR(CheckRank(info.shape));
   TDICT_ASSIGN_OR_RETURN(TensorDict isolated, backend.Isolate(name));
   return Node{.kind = Node::Kind::kTensor,
