@@ -5,7 +5,6 @@
 #include "tdict/parallel/channel.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -27,6 +26,7 @@
 #include "tdict/memmap/internal/file.h"
 #include "tdict/memmap/internal/mapping.h"
 #include "tdict/parallel/internal/packet.h"
+#include "tdict/parallel/internal/prefault.h"
 #include "tdict/serialization/internal/wire_cache.h"
 #include "tdict/serialization/internal/wire_decoder.h"
 #include "tdict/serialization/internal/wire_encoder.h"
@@ -47,14 +47,12 @@ absl::Status Closed() {
 }
 
 absl::StatusOr<Handler> CopyToHandler(const Frame& frame) {
-  TDICT_ASSIGN_OR_RETURN(const Handler handler, Handler::Create(frame.size()));
+  TDICT_ASSIGN_OR_RETURN(Handler handler, Handler::Create(frame.size()));
   TDICT_ASSIGN_OR_RETURN(const Storage storage,
                          internal::LoadHandler(handler, Access::kReadWrite));
   TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> zeros,
                          storage.MutableBytes());
-  // MADV_POPULATE_WRITE, which saves a fault for each page. Only advice.
-  constexpr int kPopulateWrite = 23;
-  madvise(zeros.data(), zeros.size(), kPopulateWrite);
+  internal::PrefaultForWriting(storage, zeros);
   TDICT_RETURN_IF_ERROR(frame.CopyTo(zeros));
   return handler;
 }

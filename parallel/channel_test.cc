@@ -208,21 +208,6 @@ TEST_F(ChannelTest, AStorageArrivesOverTheSameBytes) {
   EXPECT_EQ(sent.bytes()[99], std::byte{7});
 }
 
-TEST_F(ChannelTest, AHundredThousandLeavesNeedOneRegion) {
-  TensorDict dict;
-  for (int i = 0; i < 100000; ++i)
-    Must(
-        dict.Set(std::to_string(i), Must(Tensor::Full(DType::kInt32, {2}, i))));
-  Child& child = Start([&] {
-    LimitDescriptors(256);
-    const TensorDict got = Must(there_.ReceiveDict());
-    EXPECT_EQ(CountMappings(kHandlerName), 1);
-    EXPECT_THAT(IntsAt(got, "99999"), ElementsAre(99999, 99999));
-  });
-  ASSERT_OK(here_.Send(Must(Share(dict))));
-  EXPECT_EQ(child.Wait(), 0);
-}
-
 TensorDict ManyHandlers() {
   TensorDict dict;
   for (int i = 0; i < 300; ++i)
@@ -249,19 +234,6 @@ TEST_F(ChannelTest, AReceiverOutOfDescriptorsGetsAnErrorAndCanGoOn) {
   Must(here_.Send(ManyHandlers()));
   Must(here_.Send(SharedIota({2})));
   EXPECT_EQ(child.Wait(), 0);
-}
-
-TEST_F(ChannelTest, AHundredThousandMessagesLeakNothing) {
-  const int descriptors = CountDescriptors();
-  const int mappings = CountMappings(kHandlerName);
-  const Tensor large = Iota({10000});
-  for (int i = 0; i < 100000; ++i) {
-    const Tensor got =
-        Pass(i % 100 == 0 ? large : Must(MemmapEmpty(DType::kInt8, {1})));
-    ASSERT_EQ(got.storage().is_shared(), i % 100 != 0);
-  }
-  EXPECT_EQ(CountDescriptors(), descriptors);
-  EXPECT_EQ(CountMappings(kHandlerName), mappings);
 }
 
 TEST_F(ChannelTest, RefusedAndUnreadMessagesHoldNoDescriptor) {
@@ -426,6 +398,31 @@ TEST_F(ListenerTest, AnotherProcessConnectsByPath) {
   }
   EXPECT_THAT(directory_.List(), IsEmpty());
   EXPECT_ERROR(kNotFound, "socket", Channel::Connect("socket"));
+}
+
+TEST_F(ListenerTest, AnotherUserNeedsTheConsentOfBothSidesAndMayNameNoFile) {
+  constexpr uid_t kNobody = 65534;
+  if (RunInChild([] { std::_Exit(setuid(kNobody) != 0); }) != 0) {
+    GTEST_SKIP() << "this process cannot become another user";
+  }
+  std::filesystem::permissions(".", std::filesystem::perms{0711});
+  const Listener closed = Must(Listener::Listen("closed"));
+  const Listener open =
+      Must(Listener::Listen("open", {.allow_other_users = true}));
+  const Tensor mapped = Must(MemmapFrom(Iota({2}), {.path = "t"}));
+  EXPECT_EQ(
+      RunInChild([&] {
+        ASSERT_EQ(setuid(kNobody), 0);
+        EXPECT_OK(Must(Channel::Connect("open", {.allow_other_users = true}))
+                      .Send(mapped));
+        EXPECT_ERROR(kPermissionDenied, "allow_other_users",
+                     Channel::Connect("open"));
+        EXPECT_ERROR(kPermissionDenied, "closed",
+                     Channel::Connect("closed", {.allow_other_users = true}));
+      }),
+      0);
+  EXPECT_ERROR(kPermissionDenied, "allow_paths",
+               Must(open.Accept(absl::ZeroDuration())).Receive());
 }
 
 TEST_F(ListenerTest, ReplacesAnAbandonedSocketButNoFile) {

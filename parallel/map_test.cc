@@ -95,16 +95,16 @@ absl::StatusOr<TensorDict> Stall(const MapTask& task) {
 }
 
 const std::map<std::string, MapFunction>& Functions() {
-  static const absl::NoDestructor<std::map<std::string, MapFunction>>
-      kFunctions({{"add", Add},
-                  {"report", Report},
-                  {"odd", KeepOddChunks},
-                  {"zero", ZeroInPlace},
-                  {"label", Label},
-                  {"fail", FailSecond},
-                  {"die", DieInSecond},
-                  {"stall", Stall}});
-  return *kFunctions;
+  static const absl::NoDestructor<std::map<std::string, MapFunction>> functions(
+      {{"add", Add},
+       {"report", Report},
+       {"odd", KeepOddChunks},
+       {"zero", ZeroInPlace},
+       {"label", Label},
+       {"fail", FailSecond},
+       {"die", DieInSecond},
+       {"stall", Stall}});
+  return *functions;
 }
 
 TensorDict Input(const Shape& shape) {

@@ -194,6 +194,17 @@ TEST(Wire, TheSizeFollowsTheView) {
             16400);
 }
 
+TEST(Wire, SlidingWindowsAreNotWrittenOut) {
+  const Tensor windows = Must(Tensor::FromStorage(
+      Iota({100}).storage(), DType::kInt64, Shape(40, 2), 8, Shape(40, 2)));
+  const std::string bytes = Must(Serialize(windows));
+  EXPECT_LT(bytes.size(), 1000);
+  EXPECT_THAT(
+      Ints(Must(
+          AsTensor(Deserialize(bytes)).Index(std::vector<IndexItem>(38, 1)))),
+      ElementsAre(77, 79, 79, 81));
+}
+
 TEST(Wire, TwoKeysOfOneTensorAreSentOnceAndStillAlias) {
   const Tensor tensor = Iota({1000});
   const TensorDict sent = Dict({}, {{"a", tensor}, {"b", tensor}});

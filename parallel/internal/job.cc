@@ -1,6 +1,7 @@
 #include "tdict/parallel/internal/job.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <optional>
@@ -11,9 +12,12 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tdict/parallel/internal/prefault.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/layout.h"
+#include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/memory_backend.h"
 #include "tdict/tensordict/internal/outline.h"
 #include "tdict/tensordict/lazy_stack.h"
 
@@ -92,6 +96,23 @@ bool IsNothing(const TensorDict& result) {
   if (StackDim(result)) return false;
   const absl::StatusOr<std::vector<Key>> keys = result.Keys();
   return keys.ok() && keys->empty();
+}
+
+// A worker process has just mapped `out`, so each page of it would fault.
+void Prefault(const TensorDict& out, const TensorDict& result) {
+  const MemoryBackend* written = MemoryBackend::Of(result);
+  const MemoryBackend* target = MemoryBackend::Of(out);
+  if (written == nullptr || target == nullptr) return;
+  for (size_t i = 0; i < written->size(); ++i) {
+    const Entry* entry = target->Find(written->name(i), i);
+    if (entry == nullptr || entry->kind() != written->entry(i).kind()) continue;
+    if (const auto* child = entry->As<TensorDict>()) {
+      Prefault(*child, *written->entry(i).As<TensorDict>());
+    } else if (const auto* leaf = entry->As<Tensor>();
+               leaf != nullptr && leaf->is_contiguous()) {
+      PrefaultForWriting(leaf->storage(), BytesOf(*leaf));
+    }
+  }
 }
 
 absl::Status WriteResult(const TensorDict& out, const TensorDict& result) {
@@ -207,6 +228,7 @@ absl::StatusOr<TensorDict> Execute(const MapFunction& function,
                                    const Assignment& assignment) {
   TDICT_ASSIGN_OR_RETURN(TensorDict result, function(assignment.task));
   if (!assignment.out) return result;
+  Prefault(*assignment.out, result);
   TDICT_RETURN_IF_ERROR(WriteResult(*assignment.out, result));
   return TensorDict();
 }

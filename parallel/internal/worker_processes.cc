@@ -120,7 +120,7 @@ bool WorkerProcesses::Reaches(const TensorDict& dict) const {
 
 absl::Status WorkerProcesses::Assign(Assignment assignment) {
   Slot& slot = slots_[assignment.task.worker];
-  const absl::Status status = SendAssignment(
+  absl::Status status = SendAssignment(
       slot.process->channel(), assignment,
       slot.briefed ? std::nullopt : std::optional<std::string_view>(function_));
   if (absl::IsUnavailable(status)) return slot.process->End();

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
@@ -232,6 +233,8 @@ absl::StatusOr<TensorDict> Decoder::ToDict(const wire::Dict& message,
 
 absl::Status Decoder::AddEntries(int64_t count, int depth,
                                  MemoryBackend& dict) {
+  // Capped, since every level of a message could claim all of its nodes.
+  dict.Reserve(std::min<int64_t>(count, 1024));
   for (int64_t i = 0; i < count; ++i) {
     const int position = next_;
     absl::StatusOr<Entry> entry = NextEntry(depth + 1);
@@ -282,12 +285,12 @@ absl::StatusOr<Tensor> Decoder::ToTensor(const wire::Tensor& message) const {
   }
   const auto dtype = static_cast<DType>(number - 1);
   const Storage& region = regions_[message.region()];
-  const Shape shape(message.shape().begin(), message.shape().end());
+  Shape shape(message.shape().begin(), message.shape().end());
   absl::StatusOr<Tensor> tensor =
       message.strides().empty()
           ? Tensor::FromStorage(region, dtype, shape, message.byte_offset())
           : Tensor::FromStorage(
-                region, dtype, shape, message.byte_offset(),
+                region, dtype, std::move(shape), message.byte_offset(),
                 Shape(message.strides().begin(), message.strides().end()));
   if (tensor.ok() && message.read_only()) return tensor->AsReadOnly();
   return tensor;
@@ -360,7 +363,7 @@ absl::StatusOr<Entry> DecodeFrame(const ReceivedFrame& frame,
                                   const DeserializeOptions& options,
                                   RegionCache* cache) {
   TDICT_ASSIGN_OR_RETURN(const FrameParts parts, SplitFrame(frame.bytes));
-  google::protobuf::Arena arena;
+  google::protobuf::Arena arena(HeaderArena());
   wire::Header& header = *google::protobuf::Arena::Create<wire::Header>(&arena);
   TDICT_RETURN_IF_ERROR(
       ParseHeader(parts, frame.owner && frame.owner->is_shared(), header));

@@ -145,13 +145,14 @@ absl::StatusOr<bool> Encoder::TryCodecs(const TensorDict& dict,
 }
 
 absl::Status Encoder::AddNested(const NestedTensor& nested, wire::Nested& out) {
-  const bool as_it_is =
-      RegionOf(nested.values().storage()) || nested.is_packed();
+  const Tensor& values = nested.values();
+  // Packing would write out values that are broadcast.
+  const bool as_it_is = RegionOf(values.storage()) || nested.is_packed() ||
+                        values.nbytes() > values.storage().size();
   TDICT_ASSIGN_OR_RETURN(const NestedTensor sent,
                          as_it_is ? nested : nested.Packed());
   AddTensor(sent.values(), *out.mutable_values());
-  out.mutable_values()->set_read_only(nested.values().access() ==
-                                      Access::kReadOnly);
+  out.mutable_values()->set_read_only(values.access() == Access::kReadOnly);
   AddTensor(sent.offsets(), *out.mutable_offsets());
   if (const std::optional<int> axis = sent.ragged_axis()) {
     out.set_ragged_axis(*axis);
@@ -237,7 +238,7 @@ absl::StatusOr<Frame> Encoder::Finish() {
 
 absl::StatusOr<Frame> EncodeFrame(const Entry& entry, References references,
                                   absl::Span<const WireCodec> codecs) {
-  google::protobuf::Arena arena;
+  google::protobuf::Arena arena(HeaderArena());
   Encoder encoder(references, codecs,
                   *google::protobuf::Arena::Create<wire::Header>(&arena));
   TDICT_RETURN_IF_ERROR(encoder.AddEntry("", entry, 0));

@@ -3,16 +3,25 @@
 #ifndef TDICT_SERIALIZATION_INTERNAL_WIRE_FIELDS_H_
 #define TDICT_SERIALIZATION_INTERNAL_WIRE_FIELDS_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 
 #include "absl/status/status.h"
+#include "google/protobuf/arena.h"
 #include "google/protobuf/repeated_ptr_field.h"
 #include "tdict/memmap/internal/file.h"
 #include "tdict/serialization/wire.pb.h"
 #include "tdict/tensordict/tensordict.h"
 
 namespace tdict::internal {
+
+// Its first block holds the header of a dict of about a hundred leaves.
+inline google::protobuf::ArenaOptions HeaderArena() {
+  google::protobuf::ArenaOptions options;
+  options.start_block_size = size_t{32} << 10;
+  return options;
+}
 
 using DimNameMessages = google::protobuf::RepeatedPtrField<wire::DimName>;
 

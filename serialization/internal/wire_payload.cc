@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <iterator>
 #include <numeric>
 #include <tuple>
@@ -38,6 +39,15 @@ Shape StoredShape(const Tensor& tensor) {
   return shape;
 }
 
+// Whether the strides show some elements many times, as sliding windows do.
+// Such a view is handled as all the bytes that it lies between, which are
+// fewer.
+bool OverlapsItself(const Tensor& tensor) {
+  const Extent addresses = AddressesOf(tensor);
+  return Product(StoredShape(tensor)) * ElementSize(tensor.dtype()) >
+         addresses.end - addresses.begin;
+}
+
 // Equal for tensors that show the same elements in the same order.
 auto LayoutOf(const Tensor& tensor) {
   return std::tuple<intptr_t, int64_t, const Shape&, const Shape&>(
@@ -47,6 +57,10 @@ auto LayoutOf(const Tensor& tensor) {
 
 // Calls `visit` with runs of addresses that together are those of the elements.
 void ForEachRun(const Tensor& tensor, absl::FunctionRef<void(Extent)> visit) {
+  if (OverlapsItself(tensor)) {
+    visit(AddressesOf(tensor));
+    return;
+  }
   const int64_t element = ElementSize(tensor.dtype());
   absl::InlinedVector<std::pair<int64_t, int64_t>, 6> steps;
   for (int d = 0; d < tensor.rank(); ++d) {
@@ -149,6 +163,9 @@ Folding ChooseFolding(absl::Span<const Tensor> tensors,
   const int64_t lowest = AddressesOf(tensors[group[0]]).begin;
   const Folding whole{.base = lowest - lowest % element};
   if (period == 0 || period % element != 0) return whole;
+  if (std::any_of(group.begin(), group.end(),
+                  [&](size_t i) { return OverlapsItself(tensors[i]); }))
+    return whole;
 
   Folding folding{.base = whole.base, .period = period, .width = 0};
   for (const size_t i : group) {
@@ -218,16 +235,14 @@ void Payload::PlaceNeighbours(Group group) {
 
 void Payload::PlaceAlone(size_t tensor) {
   const Tensor& view = tensors_[tensor];
-  const Shape stored = StoredShape(view);
-  const int64_t size = Product(stored) * ElementSize(view.dtype());
-  // Sliding windows over one buffer would grow if they were written out.
-  if (const Extent addresses = AddressesOf(view);
-      addresses.end - addresses.begin < size) {
+  if (OverlapsItself(view)) {
     PlaceTogether({tensor});
     return;
   }
+  const Shape stored = StoredShape(view);
   Place& place = places_[tensor];
-  place = {.block = AddBlock(size), .strides = RowMajorStrides(stored)};
+  place = {.block = AddBlock(Product(stored) * ElementSize(view.dtype())),
+           .strides = RowMajorStrides(stored)};
   for (size_t d = 0; d < stored.size(); ++d) {
     if (stored[d] != view.shape()[d]) place.strides[d] = 0;
   }
@@ -259,12 +274,18 @@ absl::Status Payload::CopyTo(absl::Span<std::byte> zeros) const {
   for (const size_t i : distinct_) {
     const Tensor& view = tensors_[i];
     const Place& place = places_[i];
+    const int64_t first = blocks_[place.block].offset + place.byte_offset;
+    if (OverlapsItself(view)) {
+      const Extent extent =
+          ExtentOf(view.dtype(), view.shape(), view.strides());
+      std::memcpy(zeros.data() + first + extent.begin,
+                  view.data() + extent.begin, extent.end - extent.begin);
+      continue;
+    }
     const Shape stored = StoredShape(view);
-    TDICT_ASSIGN_OR_RETURN(
-        const Tensor to,
-        Tensor::FromStorage(storage, view.dtype(), stored,
-                            blocks_[place.block].offset + place.byte_offset,
-                            place.strides));
+    TDICT_ASSIGN_OR_RETURN(const Tensor to,
+                           Tensor::FromStorage(storage, view.dtype(), stored,
+                                               first, place.strides));
     TDICT_RETURN_IF_ERROR(WriteChecked(
         to, TensorAccess::WithLayout(view, stored, view.strides())));
   }

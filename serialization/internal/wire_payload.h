@@ -15,7 +15,7 @@ namespace tdict::internal {
 
 // Each view takes about the room of its own elements, whatever its storage.
 // Views that share elements lie in one block, where they still share them.
-// Bytes that no view shows are never copied.
+// Gaps between their elements are sent as zeros.
 class Payload {
  public:
   struct Block {

@@ -12,12 +12,12 @@
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   // Paths stay off, so that no input can name a file of this machine.
-  static const absl::NoDestructor<tdict::Handler> kHandler(
+  static const absl::NoDestructor<tdict::Handler> handler(
       tdict::Handler::Create(4096).value());
   const absl::StatusOr<tdict::Entry> entry =
       tdict::Deserialize(tdict::WireMessage{
           .bytes = std::string(reinterpret_cast<const char*>(data), size),
-          .handlers = {*kHandler}});
+          .handlers = {*handler}});
   if (!entry.ok()) return 0;
 
   if (const auto* dict = entry->As<tdict::TensorDict>()) {
