@@ -398,6 +398,7 @@ absl::StatusOr<TensorDict> Where(const Tensor& condition, const TensorDict& a,
     if (internal::NonTensorAccess::Equal(pair.a, pair.b)) return Keep(pair.a);
     std::vector<Value> values;
     const int64_t count = internal::Product(pair.shape);
+    values.reserve(count);
     for (int64_t i = 0; i < count; ++i)
       values.push_back(
           (flags[i / (count / std::ssize(flags))] ? pair.a : pair.b).at(i));

@@ -55,8 +55,9 @@ absl::StatusOr<TensorDict> ReduceDict(const TensorDict& dict,
         } else {
           return absl::OkStatus();
         }
-        if (reduced.ok()) result->Put(name, *std::move(reduced));
-        return Annotate(reduced.status(), Key(name));
+        if (!reduced.ok()) return Annotate(reduced.status(), Key(name));
+        result->Put(name, *std::move(reduced));
+        return absl::OkStatus();
       }));
   return TensorDict(std::move(result));
 }

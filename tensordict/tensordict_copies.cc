@@ -5,10 +5,12 @@
 #include <utility>
 #include <vector>
 
+#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/internal/strided_copy.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
@@ -105,6 +107,73 @@ absl::Status WriteTwice(const TensorDict& to, const Rows* rows,
   TDICT_RETURN_IF_ERROR(to.backend().Write(rows, from, Phase::kCheck));
   return to.backend().Write(rows, from, Phase::kCommit);
 }
+
+// Writing one batch element is the inner loop of every logger. It needs no
+// views and no second walk where each leaf is one run of bytes on both sides.
+class ElementWrite {
+ public:
+  explicit ElementWrite(internal::Dims position) : position_(position) {}
+
+  // False if the write is of another kind, or is to be refused.
+  bool Plan(const TensorDict& dict, const TensorDict& source) {
+    const MemoryBackend* to = MemoryBackend::Of(dict);
+    const MemoryBackend* from = MemoryBackend::Of(source);
+    if (to == nullptr || from == nullptr || !from->batch_size.empty() ||
+        to->batch_size.size() != position_.size())
+      return false;
+    for (size_t i = 0; i < from->size(); ++i) {
+      const Entry* target = to->Find(from->name(i), i);
+      const Entry& given = from->entry(i);
+      if (target == nullptr || target->kind() != given.kind()) return false;
+      if (const auto* tensor = given.As<Tensor>()) {
+        if (!PlanLeaf(*target->As<Tensor>(), *tensor)) return false;
+      } else if (given.kind() != EntryKind::kDict ||
+                 !Plan(*target->As<TensorDict>(), *given.As<TensorDict>())) {
+        return false;
+      }
+    }
+    return true;
+  }
+
+  void Run() const {
+    for (const Copy& copy : copies_)
+      internal::CopyBytes(copy.to, copy.from, copy.size);
+  }
+
+ private:
+  struct Copy {
+    std::byte* to;
+    const std::byte* from;
+    int64_t size;
+  };
+
+  bool PlanLeaf(const Tensor& to, const Tensor& from) {
+    const size_t batch_rank = position_.size();
+    const internal::Dims shape = from.shape();
+    if (to.dtype() != from.dtype() ||
+        to.shape().size() != batch_rank + shape.size() ||
+        to.access() == Access::kReadOnly)
+      return false;
+    const int64_t* const sizes = to.shape().data() + batch_rank;
+    const int64_t* const strides = to.strides().data();
+    int64_t count = 1;
+    for (size_t d = shape.size(); d-- > 0; count *= shape[d]) {
+      if (sizes[d] != shape[d] || strides[batch_rank + d] != count ||
+          from.strides()[d] != count)
+        return false;
+    }
+    if (count == 0 || internal::MayOverlap(to, from)) return false;
+    int64_t offset = 0;
+    for (size_t d = 0; d < batch_rank; ++d) offset += position_[d] * strides[d];
+    const int64_t size = ElementSize(to.dtype());
+    copies_.push_back({internal::WritableData(to) + offset * size, from.data(),
+                       count * size});
+    return true;
+  }
+
+  internal::Dims position_;
+  absl::InlinedVector<Copy, 16> copies_;
+};
 
 // A dict through which one entry can be indexed: the entry itself if it is a
 // dict, and otherwise a view that holds only that leaf.
@@ -211,6 +280,11 @@ absl::Status TensorDict::WriteAt(IndexSpan index,
                                  const TensorDict& source) const {
   TDICT_ASSIGN_OR_RETURN(const internal::Window window,
                          internal::Window::Index(batch_size(), index));
+  if (ElementWrite element(window.origin);
+      window.axes.empty() && element.Plan(*this, source)) {
+    element.Run();
+    return absl::OkStatus();
+  }
   if (const MemoryBackend* memory = MemoryBackend::Of(*this)) {
     TDICT_ASSIGN_OR_RETURN(const TensorDict from,
                            internal::BroadcastDict(source, window.shape()));

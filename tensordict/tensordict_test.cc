@@ -3,6 +3,7 @@
 #include "tdict/tensordict/tensordict.h"
 
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <string>
@@ -114,6 +115,15 @@ TEST(TensorDictTest, ManyKeysKeepTheirOrderThroughChanges) {
   EXPECT_FALSE(dict.Contains("997"));
   EXPECT_THAT(IntsAt(view, "998"), ElementsAre(1));
   EXPECT_FALSE(view.Contains("renamed"));
+}
+
+TEST(TensorDictTest, NamesThatDifferInAnyOneLetterAreDifferent) {
+  for (size_t length = 1; length <= 10; ++length) {
+    const std::string name(length, 'a');
+    const TensorDict dict = Dict({}, {{name, Iota({})}});
+    for (size_t at = 0; at < length; ++at)
+      EXPECT_FALSE(dict.Contains(std::string(name).replace(at, 1, "b")));
+  }
 }
 
 TEST(TensorDictTest, KeysInAnotherOrderStillMatch) {

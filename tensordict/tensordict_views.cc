@@ -50,7 +50,7 @@ struct Reshaper {
   }
 
   absl::StatusOr<Entry> operator()(const Entry& given) const {
-    const Entry entry = read_only ? internal::ReadOnlyEntry(given) : given;
+    Entry entry = read_only ? internal::ReadOnlyEntry(given) : given;
     if (const auto* tensor = entry.As<Tensor>())
       return may_copy ? tensor->Reshape(Replace(tensor->shape()))
                       : tensor->View(Replace(tensor->shape()));

@@ -1,7 +1,9 @@
 #include "tdict/tensor/internal/join.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <vector>
 
 #include "absl/status/statusor.h"
@@ -24,6 +26,34 @@ bool Matches(const Tensor& tensor, const Tensor& first, int free_dim) {
   return true;
 }
 
+// Whether all have the dtype, shape and strides of the first.
+bool AllAlike(absl::Span<const Tensor* const> tensors) {
+  const DType dtype = tensors[0]->dtype();
+  const Dims shape = tensors[0]->shape();
+  const Dims strides = tensors[0]->strides();
+  return std::all_of(tensors.begin(), tensors.end(), [&](const Tensor* tensor) {
+    return tensor->dtype() == dtype && tensor->shape().size() == shape.size() &&
+           StartsWith(tensor->shape(), shape) &&
+           StartsWith(tensor->strides(), strides);
+  });
+}
+
+// Stacks contiguous tensors of one layout, which needs no plan for each.
+absl::StatusOr<Tensor> StackRows(absl::Span<const Tensor* const> rows) {
+  TDICT_ASSIGN_OR_RETURN(
+      Tensor out, Tensor::Empty(rows[0]->dtype(),
+                                Concat({std::ssize(rows)}, rows[0]->shape())));
+  const int64_t width = rows[0]->nbytes();
+  if (width == 0) return out;
+  std::byte* const to = WritableData(out);
+  ParallelRanges(std::ssize(rows), out.nbytes(),
+                 [&](int64_t begin, int64_t end) {
+                   for (int64_t i = begin; i < end; ++i)
+                     std::memcpy(to + i * width, rows[i]->data(), width);
+                 });
+  return out;
+}
+
 }  // namespace
 
 absl::StatusOr<Tensor> JoinTensors(absl::Span<const Tensor* const> tensors,
@@ -33,6 +63,10 @@ absl::StatusOr<Tensor> JoinTensors(absl::Span<const Tensor* const> tensors,
   const Tensor& first = *tensors[0];
   TDICT_ASSIGN_OR_RETURN(dim,
                          WrapDim(dim, first.shape().size() + size_t{stacking}));
+
+  if (stacking && dim == 0 && first.nbytes() < kParallelBytes &&
+      first.is_contiguous() && AllAlike(tensors))
+    return StackRows(tensors);
 
   std::vector<int64_t> starts(tensors.size() + 1, 0);
   for (size_t i = 0; i < tensors.size(); ++i) {

@@ -135,13 +135,13 @@ KeyFilter::KeyFilter(Mode mode, absl::Span<const Key> keys) : mode_(mode) {
 }
 
 const KeyFilter* KeyFilter::Find(std::string_view name) const {
-  static const absl::NoDestructor<KeyFilter> kKeepAll(Mode::kExclude,
+  static const absl::NoDestructor<KeyFilter> keep_all(Mode::kExclude,
                                                       absl::Span<const Key>());
   const bool selecting = mode_ == Mode::kSelect;
   const auto found = children_.find(name);
   if (whole_ || (found != children_.end() && found->second->whole_))
-    return selecting ? kKeepAll.get() : nullptr;
-  if (found == children_.end()) return selecting ? nullptr : kKeepAll.get();
+    return selecting ? keep_all.get() : nullptr;
+  if (found == children_.end()) return selecting ? nullptr : keep_all.get();
   return found->second.get();
 }
 

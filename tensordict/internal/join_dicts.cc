@@ -47,9 +47,10 @@ absl::StatusOr<TensorDict> JoinDicts(absl::Span<const TensorDict* const> dicts,
   std::vector<TensorDict> loaded;
   std::vector<const MemoryBackend*> parts(dicts.size());
   for (size_t i = 0; i < dicts.size(); ++i) {
-    const Shape& own = dicts[i]->batch_size();
+    const Shape& own = dicts[i]->backend().batch_size;
     if (own.size() != model.size() ||
-        (stacking ? own != model : own != WithSize(model, dim, own[dim])) ||
+        (stacking ? !StartsWith(own, model)
+                  : own != WithSize(model, dim, own[dim])) ||
         __builtin_add_overflow(batch_size[dim], stacking ? 1 : own[dim],
                                &batch_size[dim])) {
       return Invalid("cannot join batch size ", ShapeToString(own),

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -16,7 +17,6 @@
 #include "absl/status/statusor.h"
 #include "tdict/memmap/memmap_tensor.h"
 #include "tdict/tensor/internal/errors.h"
-#include "tdict/tensor/internal/strided_copy.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 
@@ -25,36 +25,21 @@ namespace {
 
 constexpr size_t kLongestScan = 8;
 
+// Most names are a few letters, which take less time than a call to memcmp.
+inline bool SameName(std::string_view a, std::string_view b) {
+  const size_t size = a.size();
+  if (size != b.size()) return false;
+  if (size == 0 || size > 8) return a == b;
+  if (size < 4)
+    return a[0] == b[0] && a[size / 2] == b[size / 2] &&
+           a[size - 1] == b[size - 1];
+  return std::memcmp(a.data(), b.data(), 4) == 0 &&
+         std::memcmp(&a[size - 4], &b[size - 4], 4) == 0;
+}
+
 void NoteIfChild(const Entry& entry) {
   if (const auto* child = entry.As<TensorDict>())
     child->backend().was_child.store(true, std::memory_order_relaxed);
-}
-
-// Writing one batch element is the inner loop of every logger, and needs no
-// view where it is one run of bytes on both sides. Returns false, having done
-// nothing, where it is not.
-bool WriteElement(const Tensor& to, Dims position, const Tensor& from,
-                  Phase phase) {
-  const size_t batch_rank = position.size();
-  if (to.dtype() != from.dtype() ||
-      to.shape().size() != batch_rank + from.shape().size() ||
-      to.access() == Access::kReadOnly)
-    return false;
-  const int64_t* const sizes = to.shape().data() + batch_rank;
-  const int64_t* const strides = to.strides().data();
-  int64_t count = 1;
-  for (size_t d = from.shape().size(); d-- > 0; count *= sizes[d]) {
-    if (sizes[d] != from.shape()[d] || strides[batch_rank + d] != count ||
-        from.strides()[d] != count)
-      return false;
-  }
-  if (phase == Phase::kCheck || count == 0) return true;
-  if (MayOverlap(to, from)) return false;
-  int64_t offset = 0;
-  for (size_t d = 0; d < batch_rank; ++d) offset += position[d] * strides[d];
-  const int64_t size = ElementSize(to.dtype());
-  CopyBytes(WritableData(to) + offset * size, from.data(), count * size);
-  return true;
 }
 
 absl::Status InKey(const absl::Status& status, std::string_view name) {
@@ -115,6 +100,8 @@ KeyTable& MemoryBackend::OwnKeys() {
 }
 
 const Entry* MemoryBackend::Find(std::string_view name, size_t hint) const {
+  if (hint < size() && SameName(keys_->names()[hint], name))
+    return &entries_[hint];
   const int64_t position = keys_ ? keys_->Find(name, hint) : -1;
   return position < 0 ? nullptr : &entries_[position];
 }
@@ -202,25 +189,34 @@ void MemoryBackend::SetLocked(bool now_locked) {
 }
 
 absl::StatusOr<TensorDict> MemoryBackend::View(const Window& window) const {
-  Shape shape = window.shape();
+  auto view = std::make_shared<MemoryBackend>(window.shape());
   for (size_t d = window.origin.size(); d < batch_size.size(); ++d)
-    shape.push_back(batch_size[d]);
+    view->batch_size.push_back(batch_size[d]);
+  if (!names.empty()) view->names = ViewNames(names, window);
+  view->locked = locked;
+  view->keys_ = keys_;
+  view->entries_.reserve(size());
   // Only a window that adds dimensions or elements can push a leaf past the
   // limits.
   const bool grows =
       window.axes.size() > window.origin.size() || window.Repeats();
-  absl::StatusOr<TensorDict> view =
-      Derive(std::move(shape), ViewNames(names, window), [&](size_t i) {
-        absl::StatusOr<Entry> viewed = ViewEntry(entries_[i], window);
-        if (grows && viewed.ok() && viewed->kind() != EntryKind::kNested) {
-          if (const auto count = CountElements(viewed->Describe().shape);
-              !count.ok())
-            viewed = count.status();
-        }
-        return viewed;
-      });
-  if (view.ok()) view->backend().locked = locked;
-  return view;
+  // Not through Derive(): its moves of each handle cost more than the view
+  // does.
+  for (size_t i = 0; i < size(); ++i) {
+    if (const auto* tensor = entries_[i].As<Tensor>()) {
+      view->entries_.emplace_back(ViewOf(*tensor, window));
+    } else {
+      absl::StatusOr<Entry> viewed = ViewEntry(entries_[i], window);
+      if (!viewed.ok()) return InKey(viewed.status(), name(i));
+      NoteIfChild(view->entries_.emplace_back(*std::move(viewed)));
+    }
+    if (const Entry& added = view->entries_.back();
+        grows && added.kind() != EntryKind::kNested) {
+      TDICT_RETURN_IF_ERROR(
+          InKey(CountElements(added.Describe().shape).status(), name(i)));
+    }
+  }
+  return TensorDict(std::move(view));
 }
 
 absl::StatusOr<TensorDict> MemoryBackend::Isolate(std::string_view name) const {
@@ -305,17 +301,11 @@ absl::Status MemoryBackend::WriteThrough(const Window& window,
                                          const TensorDict& source,
                                          Phase phase) const {
   return ForEachPair(source, [&](const Entry& to, const Entry& from) {
-    if (window.axes.empty() && to.kind() == EntryKind::kTensor &&
-        from.kind() == EntryKind::kTensor &&
-        WriteElement(*to.As<Tensor>(), window.origin, *from.As<Tensor>(),
-                     phase)) {
-      return absl::OkStatus();
-    }
     const auto* child = to.As<TensorDict>();
     const auto* child_source = from.As<TensorDict>();
     if (child != nullptr && child_source != nullptr && Of(*child) != nullptr &&
-        child->batch_size() == batch_size &&
-        child_source->batch_size() == source.batch_size()) {
+        child->backend().batch_size == batch_size &&
+        child_source->backend().batch_size == source.backend().batch_size) {
       return Of(*child)->WriteThrough(window, *child_source, phase);
     }
     TDICT_ASSIGN_OR_RETURN(const Entry view, ViewEntry(to, window));
