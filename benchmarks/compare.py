@@ -1,0 +1,137 @@
+"""Runs each workload with tdict and with its peers, and prints the ratios of the medians."""
+
+import argparse
+import json
+import os
+import statistics
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from benchmarks import peers
+from benchmarks.datasets import Datasets
+from benchmarks.timing import Peer, median_microseconds
+
+
+@dataclass(frozen=True)
+class Workload:
+    # Ours is the benchmark of the same id in PROGRAM_benchmark.
+    program: str
+    peers: Callable[[Datasets], Iterator[Peer]]
+    # How many times faster than the fastest peer tdict is meant to be.
+    goal: float
+    repetitions: int = 15
+
+
+WORKLOADS = {
+    "handoff": Workload("handoff", partial(peers.handoff, 1 << 30), 12),
+    "handoff_1mib": Workload("handoff", partial(peers.handoff, 1 << 20), 12),
+    "sample_vector": Workload("rows", partial(peers.sample, "vector"), 1.4),
+    "sample_pixels": Workload("rows", partial(peers.sample, "pixels"), 1.5),
+    "row_write": Workload("rows", peers.row_write, 40),
+    "row_view": Workload("rows", peers.row_view, 100),
+    "stack": Workload("rows", peers.stack, 80),
+    "consolidate_large": Workload("formats", peers.consolidate, 7, 5),
+    "save_large_directory": Workload("formats", partial(peers.save, "large", "directory"), 1.3, 5),
+    "save_large_file": Workload("formats", partial(peers.save, "large", "file"), 1.1, 5),
+    "save_many_directory": Workload("formats", partial(peers.save, "many", "directory"), 2.5, 7),
+    "save_many_file": Workload("formats", partial(peers.save, "many", "file"), 8),
+    "open_many_directory": Workload("formats", partial(peers.open_many, "directory"), 4),
+    "open_many_file": Workload("formats", partial(peers.open_many, "file"), 12),
+    "h5_vector": Workload("h5", partial(peers.sample_h5, "vector", False), 50),
+    "h5_pixels": Workload("h5", partial(peers.sample_h5, "pixels", False), 8),
+    "h5_vector_gzip": Workload("h5", partial(peers.sample_h5, "vector", True), 3.5),
+    "h5_pixels_gzip": Workload("h5", partial(peers.sample_h5, "pixels", True), 4),
+}
+
+_ROW = "{:<21} {:>10} {:>10} {:>8} {:>6}  {:<22} {}"
+
+
+def time_ours(program: str, name: str, repetitions: int, root: Path) -> float:
+    finished = subprocess.run(
+        [
+            Path(__file__).with_name(f"{program}_benchmark"),
+            f"--benchmark_filter=^{name}/",
+            f"--benchmark_repetitions={repetitions}",
+            "--benchmark_min_time=0.04s",
+            "--benchmark_format=json",
+        ],
+        env=os.environ | {"TDICT_BENCHMARK_DATA": str(root), "TMPDIR": str(root)},
+        capture_output=True,
+        text=True,
+        check=False,
+    )
+    if finished.returncode != 0:
+        raise SystemExit(f"{name} failed:\n{finished.stdout}{finished.stderr}")
+    runs = json.loads(finished.stdout)["benchmarks"]
+    return statistics.median(float(r["real_time"]) for r in runs if r["run_type"] == "iteration")
+
+
+def compare(name: str, datasets: Datasets) -> dict[str, Any]:
+    workload = WORKLOADS[name]
+    # The peers go first, and so make the files that both sides read.
+    times = {peer.name: median_microseconds(peer) for peer in workload.peers(datasets)}
+    fastest = min(times, key=times.__getitem__)
+    ours = time_ours(workload.program, name, workload.repetitions, datasets.root)
+    result = {
+        "ours_us": ours,
+        "peer": fastest,
+        "peer_us": times[fastest],
+        "ratio": times[fastest] / ours,
+        "peers_us": times,
+    }
+    if name.startswith("save_"):
+        result["defaults_us"] = time_ours(workload.program, f"{name}_defaults", 3, datasets.root)
+    return result
+
+
+def duration(microseconds: float) -> str:
+    value, unit = (microseconds / 1e3, "ms") if microseconds >= 1e3 else (microseconds, "us")
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
+
+
+def table_row(name: str, result: dict[str, Any]) -> str:
+    goal = WORKLOADS[name].goal
+    notes = ["below the goal"] if result["ratio"] < goal else []
+    if "defaults_us" in result:
+        notes.append(f"{duration(result['defaults_us'])} with sync and checksums")
+    times = duration(result["ours_us"]), duration(result["peer_us"])
+    return _ROW.format(
+        name, *times, f"{result['ratio']:.2f}x", f"{goal}x", result["peer"], "; ".join(notes)
+    ).rstrip()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="tools/bazel run //benchmarks:compare --",
+        description=__doc__,
+        epilog=f"It needs 5 GiB in $TMPDIR. The workloads are: {', '.join(WORKLOADS)}.",
+    )
+    parser.add_argument("--only", metavar="ID,...", help="run just these workloads")
+    parser.add_argument("--json", metavar="FILE", help="also write the results to this file")
+    arguments = parser.parse_args()
+    names = arguments.only.split(",") if arguments.only is not None else list(WORKLOADS)
+    if unknown := [name for name in names if name not in WORKLOADS]:
+        parser.error(f"no workload is called {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
+    output = Path(os.environ.get("BUILD_WORKING_DIRECTORY", "."), arguments.json or os.devnull)
+    if not output.parent.is_dir():
+        parser.error(f"{output.parent} is not a directory")
+
+    print(_ROW.format("workload", "tdict", "peer", "ratio", "goal", "fastest peer", "").rstrip())
+    results = {}
+    with tempfile.TemporaryDirectory(prefix="tdict-compare-") as root:
+        for name in names:
+            results[name] = compare(name, Datasets(Path(root)))
+            print(table_row(name, results[name]), flush=True)
+    if {"handoff", "handoff_1mib"} <= results.keys():
+        growth = results["handoff"]["ours_us"] / results["handoff_1mib"]["ours_us"]
+        print(f"Handing off 1 GiB takes {growth:.2f} times as long as 1 MiB.")
+    output.write_text(json.dumps(results, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

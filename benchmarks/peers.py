@@ -1,0 +1,214 @@
+"""How other libraries do each workload. Every function yields the peers of one."""
+
+import itertools
+import shutil
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+import safetensors.torch
+import torch
+import torch.multiprocessing
+
+import tensordict
+from benchmarks.datasets import Datasets, Leaves, random_leaves
+from benchmarks.timing import Peer
+
+_BATCH = 256
+_THREADS = (0, 2)
+_SIZES = {"large": (8, 128 << 20), "many": (2000, 4096)}
+
+
+def _holds_rows(arrays: Leaves, rows: Any, found: Any) -> bool:
+    return all(np.array_equal(found[key], values[rows]) for key, values in arrays.items())
+
+
+def _holds_leaves(leaves: dict[str, torch.Tensor], found: Any) -> bool:
+    return all(torch.equal(found[key], leaf) for key, leaf in leaves.items())
+
+
+def _free(path: Path) -> str:
+    if path.is_dir():
+        shutil.rmtree(path)
+    path.unlink(missing_ok=True)
+    return str(path)
+
+
+def _load(datasets: Datasets, name: str) -> tensordict.TensorDict:
+    return tensordict.TensorDict.load_memmap(datasets.directory(name))
+
+
+def _serve(connection: Any) -> None:
+    while (received := connection.recv()) is not None:
+        element = received["leaf63"][-1].item()
+        del received
+        connection.send(element)
+
+
+def handoff(size: int, _: Datasets) -> Iterator[Peer]:
+    leaves = random_leaves(64, size // 64)
+    expected = leaves["leaf63"][-1].item()
+    shared = tensordict.TensorDict(leaves).consolidate(share_memory=True, metadata=True)
+    context = torch.multiprocessing.get_context("spawn")
+    near, far = context.Pipe()
+    receiver = context.Process(target=_serve, args=(far,), daemon=True)
+    receiver.start()
+    far.close()
+
+    def hand(_: None) -> Any:
+        near.send(shared)
+        return near.recv()
+
+    # The receiver takes seconds to start.
+    hand(None)
+    yield Peer("tensordict", hand, lambda _, element: element == expected)
+    near.send(None)
+    receiver.join()
+
+
+def sample(name: str, datasets: Datasets) -> Iterator[Peer]:
+    arrays = datasets.arrays(name)
+    data = _load(datasets, name)
+    # As on our side, no timed sample waits for a page to be mapped.
+    for key, values in arrays.items():
+        values.max()
+        data[key].numpy().max()
+    draw = partial(np.random.default_rng(0).integers, 0, len(data), _BATCH)
+    check = partial(_holds_rows, arrays)
+
+    def take(rows: np.ndarray) -> Leaves:
+        return {key: values.take(rows, axis=0) for key, values in arrays.items()}
+
+    yield Peer("NumPy take", take, check, draw)
+    yield Peer("tensordict", data.__getitem__, check, lambda: torch.from_numpy(draw()))
+
+
+def row_write(datasets: Datasets) -> Iterator[Peer]:
+    original = _load(datasets, "vector")
+    path = datasets.root / "written"
+    data = original.memmap(_free(path), copy_existing=True)
+    row = original[0].clone()
+    arrays = datasets.arrays("vector")
+    positions = itertools.count(1000)
+    yield Peer(
+        "tensordict",
+        lambda position: data.__setitem__(position, row),
+        lambda position, _: _holds_rows(arrays, 0, data[position]),
+        positions.__next__,
+    )
+    _free(path)
+
+
+def row_view(datasets: Datasets) -> Iterator[Peer]:
+    check = partial(_holds_rows, datasets.arrays("vector"))
+    yield Peer(
+        "tensordict", _load(datasets, "vector").__getitem__, check, itertools.count().__next__
+    )
+
+
+def stack(datasets: Datasets) -> Iterator[Peer]:
+    data = _load(datasets, "vector")
+    rows = [data[i].clone() for i in range(_BATCH)]
+    arrays = datasets.arrays("vector")
+    yield Peer(
+        "tensordict",
+        torch.stack,
+        lambda _, found: _holds_rows(arrays, slice(_BATCH), found),
+        lambda: rows,
+    )
+
+
+def consolidate(_: Datasets) -> Iterator[Peer]:
+    leaves = random_leaves(*_SIZES["large"])
+    for threads in _THREADS:
+        yield Peer(
+            f"tensordict, {threads} threads",
+            partial(tensordict.TensorDict.consolidate, num_threads=threads),
+            lambda _, found: _holds_leaves(leaves, found),
+            lambda: tensordict.TensorDict(leaves),
+        )
+
+
+def _savers(form: str, leaves: dict[str, torch.Tensor]) -> dict[str, Callable[[str], Any]]:
+    data = tensordict.TensorDict(leaves)
+    method = data.memmap if form == "directory" else data.consolidate
+    savers: dict[str, Callable[[str], Any]] = {
+        f"tensordict, {threads} threads": partial(method, num_threads=threads)
+        for threads in _THREADS
+    }
+    if form == "file":
+        savers["safetensors"] = partial(safetensors.torch.save_file, leaves)
+    return savers
+
+
+def _opener(form: str, saver: str) -> Any:
+    if saver == "safetensors":
+        return safetensors.torch.load_file
+    cls = tensordict.TensorDict
+    return cls.load_memmap if form == "directory" else cls.from_consolidated
+
+
+def save(size: str, form: str, datasets: Datasets) -> Iterator[Peer]:
+    leaves = random_leaves(*_SIZES[size])
+    path = datasets.root / "saved"
+
+    def check(load: Callable[[str], Any], saved: str, _: Any) -> bool:
+        return _holds_leaves(leaves, load(saved))
+
+    for name, saver in _savers(form, leaves).items():
+        yield Peer(name, saver, partial(check, _opener(form, name)), partial(_free, path))
+    _free(path)
+
+
+def open_many(form: str, datasets: Datasets) -> Iterator[Peer]:
+    leaves = random_leaves(*_SIZES["many"])
+    path = datasets.root / "saved"
+
+    def visit(load: Callable[[str], Any], _: None) -> None:
+        opened = load(str(path))
+        for key in leaves:
+            opened.get(key)
+
+    def check(load: Callable[[str], Any], *_: None) -> bool:
+        return _holds_leaves(leaves, load(str(path)))
+
+    # Threads matter only to a save, so each library is listed once.
+    for name, saver in {n.split(",")[0]: s for n, s in _savers(form, leaves).items()}.items():
+        saver(_free(path))
+        load = _opener(form, name)
+        yield Peer(name, partial(visit, load), partial(check, load))
+    _free(path)
+
+
+def sample_h5(name: str, gzip: bool, datasets: Datasets) -> Iterator[Peer]:
+    arrays = datasets.arrays(name)
+    check = partial(_holds_rows, arrays)
+    count = len(arrays["done",])
+    random = np.random.default_rng(0)
+
+    def draw() -> np.ndarray:
+        """h5py takes only sorted rows without repeats."""
+        return np.sort(random.choice(count, _BATCH, replace=False))
+
+    with h5py.File(datasets.h5(name, gzip)) as file:
+        stored = {key: file["/".join(key)] for key in arrays}
+
+        def by_list(rows: np.ndarray) -> Leaves:
+            return {key: dataset[rows] for key, dataset in stored.items()}
+
+        def by_row(rows: np.ndarray) -> Leaves:
+            listed = rows.tolist()
+            return {key: np.stack([dataset[i] for i in listed]) for key, dataset in stored.items()}
+
+        yield Peer("h5py index list", by_list, check, draw)
+        yield Peer("h5py row by row", by_row, check, draw)
+        data = tensordict.PersistentTensorDict(group=file, batch_size=[count])
+        yield Peer(
+            "tensordict",
+            lambda rows: data[rows].to_tensordict(),
+            check,
+            lambda: torch.from_numpy(draw()),
+        )

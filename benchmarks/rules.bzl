@@ -1,0 +1,30 @@
+"""Runs a Python module with the pinned peers."""
+
+# The environment is made when the program runs, so building it needs no Python.
+_LAUNCHER = """#!/usr/bin/env bash
+set -euo pipefail
+root=${{BUILD_WORKSPACE_DIRECTORY:?run this with: tools/bazel run {label}}}
+python=$("$root/tools/environment" python)/bin/python
+PYTHONPATH=$PWD exec "$python" -B -s -P -m {module} "$@"
+"""
+
+def _python_program_impl(ctx):
+    launcher = ctx.actions.declare_file(ctx.label.name + ".sh")
+    ctx.actions.write(
+        launcher,
+        _LAUNCHER.format(
+            label = "//%s:%s" % (ctx.label.package, ctx.label.name),
+            module = ctx.attr.module,
+        ),
+        is_executable = True,
+    )
+    return [DefaultInfo(executable = launcher, runfiles = ctx.runfiles(files = ctx.files.data))]
+
+python_program = rule(
+    implementation = _python_program_impl,
+    attrs = {
+        "data": attr.label_list(allow_files = True, doc = "Its modules, and the programs that it runs."),
+        "module": attr.string(mandatory = True, doc = "The dotted name of the one to run."),
+    },
+    executable = True,
+)
