@@ -74,6 +74,7 @@ absl::Status SaveConsolidated(const TensorDict& dict,
     TDICT_RETURN_IF_ERROR(internal::WriteBlobs(file, absl::MakeSpan(plan.blobs),
                                                options.checksums, meter));
     std::vector<uint32_t> checksums;
+    checksums.reserve(plan.blobs.size() + 1);
     for (const internal::Blob& blob : plan.blobs)
       checksums.push_back(blob.crc32c);
     checksums.push_back(internal::Crc32c(internal::BytesOf(plan.json)));

@@ -74,6 +74,7 @@ TEST_F(ConsolidatedFileTest, AnUnalignedLeafIsCopiedUnlessWritesMustReachIt) {
   EXPECT_ERROR(kFailedPrecondition, "not aligned",
                OpenWith("-\1\1", kLeaf, "", {.access = Access::kReadWrite}));
   EXPECT_EQ(Must(VerifyConsolidated(path_)).integrity(), Integrity::kUnchecked);
+  ASSERT_OK(OpenWith("\1\1", R"("x":["torch.int16",[1],0,2,0])"));
   EXPECT_ERROR(kFailedPrecondition, "save it again", SealConsolidated(path_));
 }
 

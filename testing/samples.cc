@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/testing/dicts.h"
 #include "tdict/testing/matchers.h"
@@ -51,7 +52,8 @@ class Generator {
     if (abilities_.complex128) dtypes.push_back(kComplex128);
     const DType dtype = dtypes[Below(std::ssize(dtypes))];
     const Tensor tensor = Must(Tensor::Empty(dtype, Longer(leading)));
-    for (std::byte& byte : Must(tensor.storage().MutableBytes()))
+    const absl::Span<std::byte> bytes = Must(tensor.storage().MutableBytes());
+    for (std::byte& byte : bytes)
       byte = static_cast<std::byte>(Below(dtype == kBool ? 2 : 256));
     return tensor.rank() > 0 && Below(3) == 0
                ? Must(tensor.Index({kEllipsis, Slice(kEnd, kBegin, -1)}))

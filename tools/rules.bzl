@@ -16,22 +16,32 @@ _WARNINGS = select({
     "//conditions:default": [],
 })
 
-def tdict_library(name, copts = [], **kwargs):
+def _compile(copts, deps, header = "headers"):
+    """The attributes that say how a target is compiled."""
+    enabled = Label("//tools:headers_are_precompiled")
+    return dict(
+        copts = _WARNINGS + copts + select({
+            enabled: ["-include", "$(BINDIR)/tools/%s.h" % header],
+            "//conditions:default": [],
+        }),
+        deps = deps + select({enabled: [Label("//tools:" + header)], "//conditions:default": []}),
+    )
+
+def tdict_library(name, copts = [], deps = [], **kwargs):
     """A library whose headers are included as "tdict/PACKAGE/NAME.h"."""
     cc_library(
         name = name,
-        copts = _WARNINGS + copts,
         include_prefix = "tdict",
         strip_include_prefix = "/",
-        **kwargs
+        **(_compile(copts, deps) | kwargs)
     )
 
-def tdict_binary(name, copts = [], **kwargs):
-    cc_binary(name = name, copts = _WARNINGS + copts, **kwargs)
+def tdict_binary(name, copts = [], deps = [], **kwargs):
+    cc_binary(name = name, **(_compile(copts, deps) | kwargs))
 
-def tdict_test(name, **kwargs):
+def tdict_test(name, deps = [], **kwargs):
     """A test. Its own code is left unoptimised, which halves its build time."""
-    cc_test(name = name, copts = _WARNINGS + ["-O0", "-U_FORTIFY_SOURCE"], **kwargs)
+    cc_test(name = name, **(_compile(["-O0", "-U_FORTIFY_SOURCE"], deps, "test_headers") | kwargs))
 
 bool_flag = rule(
     implementation = lambda _ctx: [],

@@ -38,7 +38,7 @@ Section SectionOf(const Node& node) {
 // The format has only jagged tensors. A strided one can pass for one if just
 // its first dimension varies.
 absl::StatusOr<NestedTensor> AsJagged(const NestedTensor& nested) {
-  TDICT_ASSIGN_OR_RETURN(const NestedTensor packed, nested.Packed());
+  TDICT_ASSIGN_OR_RETURN(NestedTensor packed, nested.Packed());
   if (packed.ragged_axis()) return packed;
   if (packed.component_rank() == 0)
     return Invalid("its components have no dimensions");

@@ -96,8 +96,7 @@ std::string_view Unquote(std::string_view text) {
 }
 
 absl::StatusOr<Header> ParseHeader(std::string_view text) {
-  const absl::Status malformed =
-      DataLoss("its header is malformed: ", Quote(text));
+  absl::Status malformed = DataLoss("its header is malformed: ", Quote(text));
   text = absl::StripAsciiWhitespace(text);
   if (!Unwrap(text, '{', '}')) return malformed;
   std::map<std::string_view, std::string_view> fields;

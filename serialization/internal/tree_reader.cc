@@ -231,7 +231,7 @@ class Reader {
   absl::Status ReadLeaf(const Level& level, const Value& entry, bool escaped,
                         Node& node,
                         std::vector<TreeChecksum>& checksums) const {
-    const auto described = [&](auto result) {
+    const auto described = [&](const auto& result) {
       return result.ok() ? result
                          : level.InMeta(Annotate(result, Quote(node.name)));
     };

@@ -1,0 +1,56 @@
+// Open and save in any format. This links them all, HDF5 included; a program
+// that needs one format can depend on that format's target alone.
+
+#ifndef TDICT_IO_IO_H_
+#define TDICT_IO_IO_H_
+
+#include <cstdint>
+#include <filesystem>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tdict/serialization/options.h"
+#include "tdict/serialization/verification.h"
+#include "tdict/tensordict/tensordict.h"
+
+namespace tdict {
+
+enum class Format : uint8_t {
+  kDirectory,
+  kConsolidated,
+  kArchive,
+  kHdf5,
+  kSafetensors,
+  kNpy,
+  kNpz
+};
+
+// "memmap", "consolidated", "tdz", "hdf5", "safetensors", "npy" or "npz".
+std::string_view FormatName(Format format);
+
+// Goes by the content, never by the name.
+absl::StatusOr<Format> DetectFormat(const std::filesystem::path& path);
+
+// A dict, or the bare tensor of a .npy file.
+absl::StatusOr<Entry> Open(const std::filesystem::path& path,
+                           const OpenOptions& options = {});
+
+// The extension picks the format, in either letter case: .mmap, .tdz, .h5 or
+// .hdf5, .safetensors, .npy, .npz, or none for a directory. Only .npy takes a
+// bare tensor, and it takes nothing else.
+absl::Status Save(const Entry& data, const std::filesystem::path& path,
+                  const SaveOptions& options = {});
+absl::Status Save(const Entry& data, const std::filesystem::path& path,
+                  Format format, const SaveOptions& options = {});
+
+// Reads all the data, and compares it with the stored checksums.
+absl::StatusOr<Verification> Verify(const std::filesystem::path& path);
+
+// Computes the checksums anew, after writes in place. Archives and .npz files
+// cannot be written in place and need no sealing; a .npy file cannot have it.
+absl::Status Seal(const std::filesystem::path& path);
+
+}  // namespace tdict
+
+#endif  // TDICT_IO_IO_H_

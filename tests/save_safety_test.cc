@@ -1,0 +1,201 @@
+// Whatever happens to a save, its path holds the old data or the new.
+#include <sched.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
+#include <atomic>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <random>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "gtest/gtest.h"
+#include "tdict/io/io.h"
+#include "tdict/memmap/internal/file.h"
+#include "tdict/tensordict/ops.h"
+#include "tdict/testing/dicts.h"
+#include "tdict/testing/formats.h"
+#include "tdict/testing/matchers.h"
+#include "tdict/testing/process.h"
+
+namespace tdict {
+namespace {
+
+namespace fs = std::filesystem;
+using ::testing::AnyOf;
+using ::testing::ElementsAre;
+using ::testing::IsEmpty;
+
+const SaveOptions kReplace = {.if_exists = IfExists::kReplace};
+
+// Every element is `number`, so a mixture of versions shows.
+TensorDict Version(int64_t number, int64_t rows = 300) {
+  const Tensor leaf = Must(Tensor::Full(DType::kInt64, {rows}, number));
+  return Dict(
+      {rows},
+      {{"a", leaf}, {{"b", "c"}, leaf}, {"d", leaf}, {"tag", Value(number)}});
+}
+
+int64_t VersionAt(const fs::path& path) {
+  const TensorDict dict = *Must(Open(path)).As<TensorDict>();
+  const int64_t number = *Must(dict.GetValue("tag")).As<int64_t>();
+  EXPECT_TRUE(Must(Identical(dict, Version(number, dict.batch_size()[0]))));
+  return number;
+}
+
+std::atomic<int> countdown = 0;
+std::atomic<bool> plain_renames_only = false;
+
+// What a network file system says.
+int Unsupported(std::string_view operation) {
+  if (plain_renames_only && operation == "renameat2") return EINVAL;
+  return plain_renames_only && operation == "reserve" ? EOPNOTSUPP : 0;
+}
+
+class SaveSafetyTest : public ::testing::TestWithParam<FormatCase> {
+ protected:
+  ~SaveSafetyTest() override {
+    internal::SetFaultHook(nullptr);
+    plain_renames_only = false;
+  }
+
+  TempDir temp_;
+  fs::path path_ = temp_ / GetParam().file;
+};
+
+INSTANTIATE_TEST_SUITE_P(Formats, SaveSafetyTest,
+                         ::testing::ValuesIn(kFormatCases),
+                         ::testing::PrintToStringParamName());
+
+TEST_P(SaveSafetyTest, OverwritesOnlyOnRequest) {
+  ASSERT_OK(Save(Version(1), path_));
+  EXPECT_ERROR(kAlreadyExists, "kReplace", Save(Version(2), path_));
+  EXPECT_EQ(VersionAt(path_), 1);
+  EXPECT_OK(Save(Version(2, 5), path_, kReplace));
+  EXPECT_EQ(VersionAt(path_), 2);
+}
+
+TEST_P(SaveSafetyTest, SavesOverTheFilesThatItIsMappedFrom) {
+  ASSERT_OK(Save(Dict({4}, {{"x", Iota({4})}}), path_));
+  const TensorDict old = *Must(Open(path_)).As<TensorDict>();
+  ASSERT_OK(Save(Must(old.Index({Slice(kEnd, kBegin, -1)})), path_, kReplace));
+  EXPECT_THAT(IntsAt(old, "x"), ElementsAre(0, 1, 2, 3));
+  EXPECT_THAT(IntsAt(*Must(Open(path_)).As<TensorDict>(), "x"),
+              ElementsAre(3, 2, 1, 0));
+}
+
+TEST_P(SaveSafetyTest, ACancelledSaveLeavesTheOldData) {
+  ASSERT_OK(Save(Version(1), path_));
+  EXPECT_ERROR(
+      kCancelled, "enough",
+      Save(Version(2), path_,
+           {.if_exists = IfExists::kReplace, .progress = [](int64_t, int64_t) {
+              return absl::CancelledError("enough");
+            }}));
+  EXPECT_EQ(VersionAt(path_), 1);
+  EXPECT_THAT(temp_.List(), ElementsAre(GetParam().file));
+}
+
+TEST_P(SaveSafetyTest, AFailureAtAnyFileOperationLeavesOneVersionAndNoLitter) {
+  for (const bool limited : {false, true}) {
+    plain_renames_only = limited;
+    int failures = 0;
+    for (int step = 1; step == 1 || countdown <= 0; ++step) {
+      ASSERT_OK(Save(Version(1), path_,
+                     {.if_exists = IfExists::kReplace, .sync = false}));
+      countdown = step;
+      internal::SetFaultHook([](std::string_view operation) {
+        return --countdown == 0 ? EIO : Unsupported(operation);
+      });
+      const absl::Status status = Save(Version(2), path_, kReplace);
+      internal::SetFaultHook(nullptr);
+      failures += int{!status.ok()};
+      EXPECT_THAT(VersionAt(path_), AnyOf(2, status.ok() ? 2 : 1))
+          << "step " << step;
+      // Only clearing away the old version may fail without failing the save.
+      if (status.ok()) continue;
+      EXPECT_THAT(temp_.List(), ElementsAre(GetParam().file)) << status;
+    }
+    EXPECT_GT(failures, 8);
+  }
+}
+
+TEST_P(SaveSafetyTest,
+       DeathAtAnyFileOperationLeavesOneVersionAndALaterSaveTidiesUp) {
+  for (const bool limited : {false, true}) {
+    plain_renames_only = limited;
+    for (int step = 1, exit_code = 9; exit_code == 9; ++step) {
+      ASSERT_OK(Save(Version(1), path_,
+                     {.if_exists = IfExists::kReplace, .sync = false}));
+      ASSERT_THAT(temp_.List(), ElementsAre(GetParam().file));
+      exit_code = RunInChild([&] {
+        countdown = step;
+        internal::SetFaultHook([](std::string_view operation) {
+          if (--countdown == 0) _exit(9);
+          return Unsupported(operation);
+        });
+        EXPECT_OK(Save(Version(2), path_,
+                       {.if_exists = IfExists::kReplace, .sync = false}));
+      });
+      ASSERT_THAT(exit_code, AnyOf(0, 9));
+      EXPECT_THAT(VersionAt(path_), AnyOf(2, exit_code == 0 ? 2 : 1))
+          << "step " << step;
+    }
+  }
+}
+
+// 40 for each of the five formats.
+TEST_P(SaveSafetyTest,
+       SavesKilledAtRandomMomentsAndReadersMeanwhileSeeWholeVersions) {
+  std::mt19937_64 random(TestSeed());
+  ASSERT_OK(Save(Version(0), path_));
+  for (int kill = 0; kill < 40; ++kill) {
+    const int64_t before = VersionAt(path_);
+    Child saver([&] {
+      for (int64_t number = before + 1;; ++number)
+        Must(Save(Version(number), path_,
+                  {.if_exists = IfExists::kReplace, .sync = false}));
+    });
+    while (VersionAt(path_) == before) sched_yield();
+    usleep(random() % 3000);
+    EXPECT_EQ(saver.Kill(), -SIGKILL);
+    EXPECT_GT(VersionAt(path_), before);
+    EXPECT_EQ(Must(Verify(path_)).integrity(), Integrity::kOk);
+  }
+}
+
+TEST_P(SaveSafetyTest, AFullDiskIsAnErrorThatLeavesNothingBehind) {
+  constexpr int kCannotMount = 77;
+  const int exit_code = RunInChild([&] {
+    const std::string user = absl::StrCat("0 ", getuid(), " 1");
+    const std::string group = absl::StrCat("0 ", getgid(), " 1");
+    if (unshare(CLONE_NEWNS) != 0) {
+      if (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) _exit(kCannotMount);
+      std::ofstream("/proc/self/setgroups") << "deny";
+      std::ofstream("/proc/self/uid_map") << user;
+      std::ofstream("/proc/self/gid_map") << group;
+    }
+    if (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+        mount("tmpfs", temp_.path().c_str(), "tmpfs", 0, "size=1m") != 0)
+      _exit(kCannotMount);
+    const TensorDict big = Dict({}, {{"x", Iota({1 << 19})}});
+    EXPECT_ERROR(kResourceExhausted, absl::StrCat(" ", path_.native()),
+                 Save(big, path_));
+    EXPECT_ERROR(kResourceExhausted, " bytes ", Save(big, path_));
+    EXPECT_THAT(temp_.List(), IsEmpty());
+    ASSERT_OK(Save(Version(1), path_));
+    EXPECT_FALSE(Save(big, path_, kReplace).ok());
+    EXPECT_EQ(VersionAt(path_), 1);
+  });
+  if (exit_code == kCannotMount)
+    GTEST_SKIP() << "this system allows no private mounts";
+  EXPECT_EQ(exit_code, 0);
+}
+
+}  // namespace
+
+}  // namespace tdict

@@ -1,0 +1,167 @@
+#include "tdict/tools/cli/tree.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/strings/str_join.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/internal/layout.h"
+#include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/lazy_stack.h"
+#include "tdict/tools/cli/manifest.h"
+
+namespace tdict::cli {
+namespace {
+
+using internal::Printable;
+
+struct Row {
+  std::string name;
+  std::string type;
+  std::optional<double> bytes;
+  std::string note;
+};
+
+std::string Size(double bytes) {
+  constexpr std::array<std::string_view, 6> kUnits = {"B",   "KiB", "MiB",
+                                                      "GiB", "TiB", "PiB"};
+  size_t unit = 0;
+  for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
+  return absl::StrFormat("%.*f %s", unit == 0 ? 0 : 1, bytes, kUnits[unit]);
+}
+
+// Counts characters, not the bytes that continue one.
+size_t Width(std::string_view text) {
+  return std::count_if(text.begin(), text.end(),
+                       [](char c) { return (c & 0xc0) != 0x80; });
+}
+
+class Table {
+ public:
+  explicit Table(bool checksums) : checksums_(checksums) {}
+
+  // These two return the bytes of the tensors that they list.
+  absl::StatusOr<double> AddDict(const TensorDict& dict, std::string name,
+                                 const std::string& indent) {
+    const std::optional<int> stack_dim = StackDim(dict);
+    const size_t row = rows_.size();
+    rows_.push_back(
+        {std::move(name), absl::StrCat(stack_dim ? "stack" : "dict",
+                                       ShapeToString(dict.batch_size()))});
+    if (const DimNames names = dict.names(); names != DimNames(names.size())) {
+      rows_[row].note =
+          "names: " +
+          absl::StrJoin(names, ", ", [](std::string* text, const auto& one) {
+            *text += Printable(one.value_or("-"));
+          });
+    }
+    double total = 0;
+    if (stack_dim) {
+      TDICT_ASSIGN_OR_RETURN(const std::vector<TensorDict> members,
+                             dict.Unbind(*stack_dim));
+      for (size_t i = 0; i < members.size(); ++i) {
+        TDICT_ASSIGN_OR_RETURN(
+            const double bytes,
+            AddDict(members[i], absl::StrCat(indent, i), indent + "  "));
+        total += bytes;
+      }
+    } else {
+      TDICT_ASSIGN_OR_RETURN(const std::vector<Key> keys, dict.Keys());
+      for (const Key& key : keys) {
+        TDICT_ASSIGN_OR_RETURN(
+            const double bytes,
+            AddEntry(dict, key.names()[0], indent + Printable(key.names()[0]),
+                     indent + "  "));
+        total += bytes;
+      }
+    }
+    rows_[row].bytes = total;
+    return total;
+  }
+
+  absl::StatusOr<double> AddEntry(const TensorDict& parent,
+                                  const std::string& key, std::string name,
+                                  const std::string& indent) {
+    TDICT_ASSIGN_OR_RETURN(const EntryInfo info, parent.Describe(key));
+    Row row{std::move(name), internal::TypeString(info.dtype, info.shape)};
+    const auto element_size = static_cast<double>(ElementSize(info.dtype));
+    if (info.kind == EntryKind::kTensor) {
+      row.bytes =
+          static_cast<double>(internal::Product(info.shape)) * element_size;
+    } else {
+      TDICT_ASSIGN_OR_RETURN(const Entry entry, parent.Get(key));
+      if (const auto* child = entry.As<TensorDict>())
+        return AddDict(*child, row.name, indent);
+      if (const auto* nested = entry.As<NestedTensor>())
+        row = {row.name, nested->ToString(),
+               static_cast<double>(nested->numel()) * element_size};
+      if (const auto* opaque = entry.As<Opaque>())
+        row = {row.name, "opaque", std::nullopt,
+               Printable(opaque->description)};
+      if (const auto* values = entry.As<NonTensor>()) {
+        row = {row.name,
+               values->is_uniform() ? "value"
+                                    : "values" + ShapeToString(info.shape),
+               std::nullopt, values->ToValue().ToString(60)};
+      }
+    }
+    if (checksums_ && row.bytes) {
+      TDICT_ASSIGN_OR_RETURN(const uint32_t crc, LeafCrc32(parent, key));
+      row.note = absl::StrFormat("crc32 %08x", crc);
+    }
+    return rows_.emplace_back(std::move(row)).bytes.value_or(0);
+  }
+
+  std::string Text() const {
+    // One very long key must not push every other row off the screen.
+    constexpr size_t kWidest = 48;
+    size_t name_width = 0;
+    size_t type_width = 0;
+    for (const Row& row : rows_) {
+      name_width = std::max(name_width, std::min(Width(row.name), kWidest));
+      type_width = std::max(type_width, std::min(row.type.size(), kWidest));
+    }
+    std::string text;
+    for (const Row& row : rows_) {
+      absl::StrAppendFormat(&text, "%s%*s  %-*s  %10s  %s", row.name,
+                            name_width - std::min(Width(row.name), name_width),
+                            "", type_width, row.type,
+                            row.bytes ? Size(*row.bytes) : "", row.note);
+      text.erase(text.find_last_not_of(' ') + 1);
+      text += '\n';
+    }
+    return text;
+  }
+
+ private:
+  bool checksums_;
+  std::vector<Row> rows_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::string> Tree(const Entry& root, std::string_view title,
+                                 bool checksums) {
+  Table table(checksums);
+  if (const auto* dict = root.As<TensorDict>()) {
+    TDICT_RETURN_IF_ERROR(
+        table.AddDict(*dict, Printable(title), "  ").status());
+  } else {
+    TDICT_ASSIGN_OR_RETURN(const TensorDict holder, Holder(root));
+    TDICT_RETURN_IF_ERROR(
+        table.AddEntry(holder, "", Printable(title), "").status());
+  }
+  return table.Text();
+}
+
+}  // namespace tdict::cli
