@@ -105,8 +105,10 @@ TEST_F(DirectoryTest, TrustsNothingInTheMetadata) {
   WriteMeta("\"deep\":" + std::string(100'000, '[') +
             std::string(100'000, ']'));
   EXPECT_ERROR(kDataLoss, "limit", OpenDirectory(path_));
-  WriteMeta(R"("loop":{"type":"TensorDict"})");
   fs::create_directory_symlink(".", path_ / "loop");
+  WriteMeta(R"("loop":{})");
+  EXPECT_ERROR(kDataLoss, "no type", OpenDirectory(path_));
+  WriteMeta(R"("loop":{"type":"TensorDict"})");
   EXPECT_ERROR(kDataLoss, "limit", OpenDirectory(path_));
   fs::resize_file(path_ / "meta.json", int64_t{1} << 30);
   EXPECT_ERROR(kResourceExhausted, "limit", OpenDirectory(path_));

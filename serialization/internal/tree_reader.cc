@@ -332,6 +332,11 @@ class Reader {
                  entry.Find("shape") != nullptr) {
         return level.InMeta(
             DataLoss(Quote(name), " has only one of dtype and shape"));
+      } else if (name != kTreeExtension &&
+                 entry.As<Value::Object>() != nullptr &&
+                 level.folder.Has(EscapeKey(name) + "/" + kMetaFile)) {
+        return level.InMeta(
+            DataLoss(Quote(name), " has a directory, but no type"));
       }
     }
     return hooks_.on_dict

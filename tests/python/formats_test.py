@@ -42,7 +42,7 @@ def raw(tensor):
 def describe(value):
     """The manifest of what Python has in memory."""
     if isinstance(value, torch.Tensor):
-        parts = value.unbind() if value.is_nested else [value]
+        parts = value.unbind(0) if value.is_nested else [value]
         node = {
             "dtype": str(value.dtype).removeprefix("torch."),
             "crc32": zlib.crc32(b"".join(map(raw, parts))),
