@@ -20,7 +20,10 @@ absl::StatusOr<TensorDict> Share(const TensorDict& dict) {
 }
 
 bool IsShared(const TensorDict& dict) {
-  if (dict.backend().kind == internal::Backend::Kind::kHdf5) return false;
+  using Kind = internal::Backend::Kind;
+  if (dict.backend().kind != Kind::kMemory &&
+      dict.backend().kind != Kind::kLazyStack)
+    return false;
   bool shared = true;
   dict.backend().ForEachHeld(
       [&](const TensorDict& held, int) { shared = shared && IsShared(held); });

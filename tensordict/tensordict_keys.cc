@@ -25,16 +25,11 @@ namespace {
 
 using internal::Annotate;
 using internal::Backend;
+using internal::CheckUnlocked;
 using internal::Invalid;
 using internal::KeyFilter;
 using internal::MemoryBackend;
 using internal::Phase;
-
-absl::Status CheckUnlocked(const TensorDict& dict) {
-  return dict.is_locked()
-             ? internal::Precondition("the dict is locked; Unlock() it first")
-             : absl::OkStatus();
-}
 
 // The dicts that a Set() on `dict` changes: itself, or the members of a lazy
 // stack.
@@ -239,8 +234,9 @@ absl::Status TensorDict::Rename(const Key& from, const Key& to) {
     return parent.backend_->Rename(name, to.names().back(), Phase::kCommit);
   }
   TDICT_ASSIGN_OR_RETURN(Entry entry, Get(from));
-  if (internal::LazyStackBackend::Of(parent) != nullptr) {
-    // Get() stacked a read-only copy, which the members must not be left with.
+  if (const Backend::Kind kind = parent.backend_->kind;
+      kind == Backend::Kind::kLazyStack || kind == Backend::Kind::kLazyConcat) {
+    // Get() made a read-only copy, which the members must not be left with.
     TDICT_ASSIGN_OR_RETURN(entry, internal::CloneEntry(entry));
   }
   TDICT_ASSIGN_OR_RETURN(

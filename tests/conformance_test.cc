@@ -9,6 +9,7 @@
 #include "tdict/serialization/consolidated_file.h"
 #include "tdict/serialization/directory.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/lazy_concat.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tensordict/ops.h"
 #include "tdict/tensordict/share.h"
@@ -61,6 +62,15 @@ absl::StatusOr<TensorDict> LazilyStacked(const TensorDict& plain,
   return LazyStack(members, kDim);
 }
 
+// The first member is empty, and the second has one row.
+absl::StatusOr<TensorDict> Concatenated(const TensorDict& plain,
+                                        const Path& /*path*/) {
+  std::vector<TensorDict> members;
+  for (const Slice rows : {Slice(0, 0), Slice(0, 1), Slice(1, kEnd)})
+    members.push_back(Must(Must(plain.Index({rows})).Clone()));
+  return LazyConcat(members);
+}
+
 INSTANTIATE_TEST_SUITE_P(
     Dicts, Conformance,
     ::testing::Values(DictKind{"Plain", Plain, true},
@@ -70,7 +80,8 @@ INSTANTIATE_TEST_SUITE_P(
                       DictKind{"MappedFile", MappedFile, true},
                       DictKind{"Indexed", Indexed, true},
                       DictKind{"LazyStack0", LazilyStacked<0>},
-                      DictKind{"LazyStack1", LazilyStacked<1>}),
+                      DictKind{"LazyStack1", LazilyStacked<1>},
+                      DictKind{"LazyConcat", Concatenated}),
     ::testing::PrintToStringParamName());
 
 }  // namespace

@@ -31,7 +31,7 @@ class MemoryBackend;
 
 class Backend {
  public:
-  enum class Kind : uint8_t { kMemory, kLazyStack, kLazyConcat, kHdf5 };
+  enum class Kind : uint8_t { kMemory, kLazyStack, kLazyConcat, kHdf5, kOther };
 
   Backend(Kind its_kind, Shape its_batch_size)
       : kind(its_kind), batch_size(std::move(its_batch_size)) {}

@@ -32,25 +32,18 @@ DimNames Renamed(DimNames names, int dim, std::optional<std::string> name) {
   return names;
 }
 
-// False only if writing `source` to one member leaves it as it was for the
-// next.
-bool MayAlias(const TensorDict& member, const TensorDict& source) {
-  const MemoryBackend* to = MemoryBackend::Of(member);
-  const MemoryBackend* from = MemoryBackend::Of(source);
-  if (to == nullptr || from == nullptr) return true;
-  for (size_t i = 0; i < from->size(); ++i) {
-    const Entry* target = to->Find(from->name(i), i);
-    const Entry& given = from->entry(i);
-    if (target == nullptr || target->kind() != given.kind()) return true;
-    if (const auto* tensor = given.As<Tensor>()) {
-      if (MayOverlap(*target->As<Tensor>(), *tensor)) return true;
-    } else if (const auto* child = given.As<TensorDict>()) {
-      if (MayAlias(*target->As<TensorDict>(), *child)) return true;
-    } else if (const auto* values = given.As<NonTensor>()) {
-      if (!values->is_uniform()) return true;
-    }
+// Whether no tensor can be a part of a file.
+bool IsOnHeap(const MemoryBackend& dict) {
+  for (size_t i = 0; i < dict.size(); ++i) {
+    const auto* child = dict.entry(i).As<TensorDict>();
+    const auto* tensor = dict.entry(i).As<Tensor>();
+    const MemoryBackend* within =
+        child != nullptr ? MemoryBackend::Of(*child) : nullptr;
+    if (tensor != nullptr ? tensor->storage().is_shared()
+                          : within == nullptr || !IsOnHeap(*within))
+      return false;
   }
-  return false;
+  return true;
 }
 
 absl::Status InMember(const absl::Status& status, int64_t position) {
@@ -72,6 +65,33 @@ absl::StatusOr<TensorDict> StackChildren(std::vector<TensorDict> children,
 }
 
 }  // namespace
+
+bool MayAlias(const TensorDict& member, const TensorDict& source) {
+  const MemoryBackend* to = MemoryBackend::Of(member);
+  const MemoryBackend* from = MemoryBackend::Of(source);
+  if (from == nullptr) return true;
+  if (to == nullptr)
+    return member.backend().kind != Backend::Kind::kHdf5 || !IsOnHeap(*from);
+  for (size_t i = 0; i < from->size(); ++i) {
+    const Entry* target = to->Find(from->name(i), i);
+    const Entry& given = from->entry(i);
+    if (target == nullptr || target->kind() != given.kind()) return true;
+    if (const auto* tensor = given.As<Tensor>()) {
+      if (MayOverlap(*target->As<Tensor>(), *tensor)) return true;
+    } else if (const auto* child = given.As<TensorDict>()) {
+      if (MayAlias(*target->As<TensorDict>(), *child)) return true;
+    } else if (const auto* values = given.As<NonTensor>()) {
+      if (!values->is_uniform()) return true;
+    }
+  }
+  return false;
+}
+
+absl::Status CheckUnlocked(const TensorDict& dict) {
+  return dict.is_locked()
+             ? Precondition("the dict is locked; Unlock() it first")
+             : absl::OkStatus();
+}
 
 LazyStackBackend::LazyStackBackend(std::vector<TensorDict> members,
                                    int stack_dim)
@@ -181,8 +201,7 @@ absl::StatusOr<Entry> LazyStackBackend::Get(std::string_view name) const {
 absl::Status LazyStackBackend::ChangeMembers(
     absl::FunctionRef<absl::Status(Backend&, int64_t)> change) {
   for (int64_t i = 0; i < std::ssize(members_); ++i) {
-    if (members_[i].is_locked())
-      return Precondition("member ", i, " is locked; Unlock() it first");
+    TDICT_RETURN_IF_ERROR(InMember(CheckUnlocked(members_[i]), i));
     TDICT_RETURN_IF_ERROR(InMember(change(members_[i].backend(), i), i));
   }
   return absl::OkStatus();

@@ -74,6 +74,13 @@ class LazyStackBackend final : public Backend {
   int stack_dim_;
 };
 
+// What lazy stacks and concatenations both ask of a member.
+
+// False only if writing `source` to one member leaves it as it was for the
+// next.
+bool MayAlias(const TensorDict& member, const TensorDict& source);
+absl::Status CheckUnlocked(const TensorDict& dict);
+
 }  // namespace tdict::internal
 
 #endif  // TDICT_TENSORDICT_INTERNAL_LAZY_STACK_BACKEND_H_
