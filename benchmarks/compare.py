@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import peers
+from benchmarks import peers, shape_peers
 from benchmarks.datasets import Datasets
 from benchmarks.timing import Peer, median_microseconds
 
@@ -46,6 +46,17 @@ WORKLOADS = {
     "h5_pixels": Workload("h5", partial(peers.sample_h5, "pixels", False), 8),
     "h5_vector_gzip": Workload("h5", partial(peers.sample_h5, "vector", True), 3.5),
     "h5_pixels_gzip": Workload("h5", partial(peers.sample_h5, "pixels", True), 4),
+    # In these, the aim is only that no peer wins.
+    "loader": Workload("training", peers.loader, 1),
+    "sample_1": Workload("shapes", partial(peers.sample, "vector", batch=1), 1),
+    "sample_65536": Workload("shapes", partial(peers.sample, "vector", batch=65536), 1),
+    "sample_one_thread": Workload("shapes", partial(peers.sample, "pixels"), 1),
+    "sample_cold": Workload("shapes", shape_peers.sample_cold, 1, 7),
+    "gather_width_3": Workload("shapes", partial(shape_peers.gather_width, 3), 1),
+    "gather_width_37": Workload("shapes", partial(shape_peers.gather_width, 37), 1),
+    "gather_width_1001": Workload("shapes", partial(shape_peers.gather_width, 1001), 1),
+    "gather_jagged": Workload("shapes", shape_peers.gather_jagged, 1),
+    "copy_transposed": Workload("shapes", shape_peers.copy_transposed, 1),
 }
 
 _ROW = "{:<21} {:>10} {:>10} {:>8} {:>6}  {:<22} {}"

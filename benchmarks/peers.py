@@ -69,14 +69,14 @@ def handoff(size: int, _: Datasets) -> Iterator[Peer]:
     receiver.join()
 
 
-def sample(name: str, datasets: Datasets) -> Iterator[Peer]:
+def sample(name: str, datasets: Datasets, batch: int = _BATCH) -> Iterator[Peer]:
     arrays = datasets.arrays(name)
     data = _load(datasets, name)
     # As on our side, no timed sample waits for a page to be mapped.
     for key, values in arrays.items():
         values.max()
         data[key].numpy().max()
-    draw = partial(np.random.default_rng(0).integers, 0, len(data), _BATCH)
+    draw = partial(np.random.default_rng(0).integers, 0, len(data), batch)
     check = partial(_holds_rows, arrays)
 
     def take(rows: np.ndarray) -> Leaves:
@@ -119,6 +119,25 @@ def stack(datasets: Datasets) -> Iterator[Peer]:
         lambda _, found: _holds_rows(arrays, slice(_BATCH), found),
         lambda: rows,
     )
+
+
+def loader(datasets: Datasets) -> Iterator[Peer]:
+    data = _load(datasets, "vector")
+    arrays = datasets.arrays("vector")
+    for key in arrays:
+        data[key].numpy().max()
+    data = data.clone(recurse=False).set("position", torch.arange(len(data)))
+    for workers in _THREADS:
+        # The dict gathers a whole batch at once, so there is nothing left to collate.
+        epoch = torch.utils.data.DataLoader(
+            data, _BATCH, shuffle=True, num_workers=workers, collate_fn=lambda batch: batch
+        )
+        yield Peer(
+            f"DataLoader, {workers} workers",
+            next,
+            lambda _, found: _holds_rows(arrays, found["position"].numpy(), found),
+            partial(iter, itertools.chain.from_iterable(itertools.repeat(epoch))),
+        )
 
 
 def consolidate(_: Datasets) -> Iterator[Peer]:

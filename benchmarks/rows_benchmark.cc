@@ -26,20 +26,6 @@ absl::StatusOr<Workload> Sample(Observations observations) {
   return Sampling(data, path);
 }
 
-// Built leaf by leaf, as a simulator would, so it shares nothing with `data`.
-absl::StatusOr<TensorDict> OwnRow(const TensorDict& data, int64_t row) {
-  TDICT_ASSIGN_OR_RETURN(const TensorDict view, data.Index({row}));
-  TDICT_ASSIGN_OR_RETURN(const std::vector<Key> keys,
-                         view.Keys({.nested = true, .leaves_only = true}));
-  TensorDict own;
-  for (const Key& key : keys) {
-    TDICT_ASSIGN_OR_RETURN(Tensor leaf, view.GetTensor(key));
-    TDICT_ASSIGN_OR_RETURN(leaf, leaf.Clone());
-    TDICT_RETURN_IF_ERROR(own.Set(key, std::move(leaf)));
-  }
-  return own;
-}
-
 constexpr int64_t kFirstRow = 1000;
 
 struct Cursor {

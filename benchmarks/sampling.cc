@@ -6,6 +6,7 @@
 #include <memory>
 #include <numeric>
 #include <random>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -15,45 +16,49 @@
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::benchmarks {
-namespace {
+Draws::Draws(int64_t rows, int64_t batch)
+    : drawn_(int64_t{1} << 21), batch_(batch) {
+  std::mt19937_64 random(rows);
+  for (int64_t& row : drawn_) row = static_cast<int64_t>(random() % rows);
+}
 
-constexpr size_t kBatch = 256;
-
-// Drawn ahead, which keeps the generator out of the time. They cover more data
-// than a cache holds.
-constexpr size_t kBatches = 8192;
-
-}  // namespace
+absl::Span<const int64_t> Draws::Next() {
+  if (next_ + batch_ > drawn_.size()) next_ = 0;
+  last_ = absl::MakeConstSpan(drawn_).subspan(next_, batch_);
+  next_ += batch_;
+  return last_;
+}
 
 absl::StatusOr<Workload> Sampling(const TensorDict& data,
-                                  const std::filesystem::path& directory) {
-  struct State {
-    std::vector<int64_t> drawn = std::vector<int64_t>(kBatch * kBatches);
-    size_t samples = 0;
-    absl::Span<const int64_t> rows;
-    TensorDict batch;
-  };
-  const auto state = std::make_shared<State>();
-  std::mt19937_64 random(data.batch_size()[0]);
-  for (int64_t& row : state->drawn)
-    row = static_cast<int64_t>(random() % data.batch_size()[0]);
+                                  const std::filesystem::path& directory,
+                                  int64_t batch) {
+  const auto draws = std::make_shared<Draws>(data.batch_size()[0], batch);
+  const auto result = std::make_shared<TensorDict>();
   return Workload{
       .run =
-          [state, data] {
-            state->rows =
-                absl::MakeConstSpan(state->drawn)
-                    .subspan(state->samples++ % kBatches * kBatch, kBatch);
-            TDICT_ASSIGN_OR_RETURN(state->batch, data.Gather(state->rows));
+          [=] {
+            TDICT_ASSIGN_OR_RETURN(*result, data.Gather(draws->Next()));
             return absl::OkStatus();
           },
-      .check =
-          [state, directory] {
-            return CheckRows(state->batch, directory, state->rows);
-          },
+      .check = [=] { return CheckRows(*result, directory, draws->last()); },
   };
 }
 
+absl::StatusOr<TensorDict> OwnRow(const TensorDict& data, int64_t row) {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict view, data.Index({row}));
+  TDICT_ASSIGN_OR_RETURN(const std::vector<Key> keys,
+                         view.Keys({.nested = true, .leaves_only = true}));
+  TensorDict own;
+  for (const Key& key : keys) {
+    TDICT_ASSIGN_OR_RETURN(Tensor leaf, view.GetTensor(key));
+    TDICT_ASSIGN_OR_RETURN(leaf, leaf.Clone());
+    TDICT_RETURN_IF_ERROR(own.Set(key, std::move(leaf)));
+  }
+  return own;
+}
+
 absl::Status TouchAllRows(const TensorDict& data) {
+  constexpr size_t kBatch = 256;
   std::vector<int64_t> rows(data.batch_size()[0]);
   std::iota(rows.begin(), rows.end(), 0);
   for (size_t at = 0; at < rows.size(); at += kBatch) {

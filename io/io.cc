@@ -25,6 +25,7 @@
 #include "tdict/serialization/internal/zip.h"
 #include "tdict/serialization/numpy.h"
 #include "tdict/serialization/safetensors.h"
+#include "tdict/serialization/torchrl.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
@@ -33,15 +34,6 @@ namespace tdict {
 namespace {
 
 using internal::Printable;
-
-// The signature may follow a user block of 512 bytes, or of twice that, and so
-// on.
-bool LooksLikeHdf5(std::string_view bytes) {
-  for (size_t at = 0; at < bytes.size(); at = std::max<size_t>(2 * at, 512)) {
-    if (bytes.substr(at).starts_with("\x89HDF\r\n\x1a\n")) return true;
-  }
-  return false;
-}
 
 // Its leaves come first and can hold anything, even another file. Only its end
 // tells.
@@ -98,6 +90,8 @@ absl::StatusOr<Format> ZipFormat(const Storage& storage) {
       "it is a zip file, but has neither a meta.json nor any .npy file");
 }
 
+}  // namespace
+
 absl::StatusOr<Format> FormatOfName(const std::filesystem::path& path) {
   constexpr auto kExtensions =
       std::to_array<std::pair<std::string_view, Format>>({
@@ -118,10 +112,8 @@ absl::StatusOr<Format> FormatOfName(const std::filesystem::path& path) {
   return internal::Invalid(
       "the extension of ", Printable(path.native()),
       " names no format; use .mmap, .tdz, .h5, .safetensors, .npy, .npz or "
-      "none, or pass a Format");
+      "none, or state the format");
 }
-
-}  // namespace
 
 std::string_view FormatName(Format format) {
   constexpr std::array<std::string_view, 7> kNames = {
@@ -149,7 +141,8 @@ absl::StatusOr<Format> DetectFormat(const std::filesystem::path& path) {
   if (internal::LooksLikeZip(bytes))
     return internal::Annotate(ZipFormat(stored.storage), Printable(absolute));
   if (LooksLikeSafetensors(bytes)) return Format::kSafetensors;
-  if (LooksLikeHdf5(bytes)) return Format::kHdf5;
+  TDICT_ASSIGN_OR_RETURN(const bool is_hdf5, IsH5File(absolute));
+  if (is_hdf5) return Format::kHdf5;
   if (path.filename() == "meta.json" || path.extension() == ".memmap")
     return internal::Invalid(
         Printable(absolute),
@@ -164,14 +157,16 @@ absl::StatusOr<Entry> Open(const std::filesystem::path& path,
   TDICT_ASSIGN_OR_RETURN(const Format format, DetectFormat(path));
   switch (format) {
     case Format::kDirectory:
-      return OpenDirectory(path, options);
+      return IsTorchRlStorage(path) ? OpenTorchRlStorage(path, options)
+                                    : OpenDirectory(path, options);
     case Format::kConsolidated:
       return OpenConsolidated(path, options);
     case Format::kArchive:
       return OpenArchive(path, options);
     case Format::kHdf5:
-      return OpenH5(path,
-                    {.access = options.access, .subtree = options.subtree});
+      return OpenH5(path, {.access = options.access,
+                           .subtree = options.subtree,
+                           .loading = options.loading});
     case Format::kSafetensors:
       return OpenSafetensors(path, options);
     case Format::kNpy:
@@ -182,6 +177,32 @@ absl::StatusOr<Entry> Open(const std::filesystem::path& path,
   return OpenNpz(path, options);
 }
 
+absl::StatusOr<TensorDict> OpenConcat(std::vector<std::filesystem::path> paths,
+                                      const OpenOptions& options,
+                                      LazyConcatOptions concat) {
+  if (options.access == Access::kCopyOnWrite)
+    return internal::Invalid(
+        "a concatenation cannot be copy-on-write: closing a member would drop "
+        "its writes");
+  const bool labelled = !concat.labels.empty();
+  for (std::filesystem::path& path : paths) {
+    if (!labelled) concat.labels.push_back(path.native());
+    // They are opened again later, perhaps from another working directory.
+    TDICT_ASSIGN_OR_RETURN(path, internal::AbsolutePath(path));
+  }
+  const int64_t count = std::ssize(paths);
+  return LazyConcat(
+      count,
+      [paths = std::move(paths),
+       options](int64_t i) -> absl::StatusOr<TensorDict> {
+        TDICT_ASSIGN_OR_RETURN(const Entry entry, Open(paths[i], options));
+        if (const auto* dict = entry.As<TensorDict>()) return *dict;
+        return internal::Invalid(Printable(paths[i].native()),
+                                 " holds a bare tensor, not a dict");
+      },
+      concat);
+}
+
 absl::Status Save(const Entry& data, const std::filesystem::path& path,
                   const SaveOptions& options) {
   TDICT_ASSIGN_OR_RETURN(const Format format, FormatOfName(path));
@@ -190,14 +211,15 @@ absl::Status Save(const Entry& data, const std::filesystem::path& path,
 
 absl::Status Save(const Entry& data, const std::filesystem::path& path,
                   Format format, const SaveOptions& options) {
-  if (data.kind() !=
-      (format == Format::kNpy ? EntryKind::kTensor : EntryKind::kDict)) {
+  const auto* dict = data.As<TensorDict>();
+  if (format == Format::kNpy && data.kind() == EntryKind::kTensor)
+    return SaveNpy(*data.As<Tensor>(), path, options);
+  if (dict == nullptr) {
     return internal::Invalid(
         "the ", FormatName(format), " format holds ",
         format == Format::kNpy ? "one dense tensor" : "a dict",
         ", and nothing else");
   }
-  const auto* dict = data.As<TensorDict>();
   switch (format) {
     case Format::kDirectory:
       return SaveDirectory(*dict, path, options);
@@ -210,7 +232,7 @@ absl::Status Save(const Entry& data, const std::filesystem::path& path,
     case Format::kSafetensors:
       return SaveSafetensors(*dict, path, options);
     case Format::kNpy:
-      return SaveNpy(*data.As<Tensor>(), path, options);
+      return SaveNpy(*dict, path, options);
     case Format::kNpz:
       break;
   }

@@ -7,11 +7,13 @@
 #include <cstdint>
 #include <filesystem>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tdict/serialization/options.h"
 #include "tdict/serialization/verification.h"
+#include "tdict/tensordict/lazy_concat.h"
 #include "tdict/tensordict/tensordict.h"
 
 namespace tdict {
@@ -32,13 +34,23 @@ std::string_view FormatName(Format format);
 // Goes by the content, never by the name.
 absl::StatusOr<Format> DetectFormat(const std::filesystem::path& path);
 
-// A dict, or the bare tensor of a .npy file.
+// A dict, or the bare tensor of a .npy file. Of a TorchRL checkpoint it gives
+// the filled rows, as OpenTorchRlStorage() does.
 absl::StatusOr<Entry> Open(const std::filesystem::path& path,
                            const OpenOptions& options = {});
 
+// Opens dicts, such as one file for each episode, as one LazyConcat() of which
+// only a few members are open at a time. They may differ in format.
+absl::StatusOr<TensorDict> OpenConcat(std::vector<std::filesystem::path> paths,
+                                      const OpenOptions& options = {},
+                                      LazyConcatOptions concat = {});
+
+// The format that the extension of `path` stands for.
+absl::StatusOr<Format> FormatOfName(const std::filesystem::path& path);
+
 // The extension picks the format, in either letter case: .mmap, .tdz, .h5 or
 // .hdf5, .safetensors, .npy, .npz, or none for a directory. Only .npy takes a
-// bare tensor, and it takes nothing else.
+// bare tensor, and of a dict it takes only one with a single leaf.
 absl::Status Save(const Entry& data, const std::filesystem::path& path,
                   const SaveOptions& options = {});
 absl::Status Save(const Entry& data, const std::filesystem::path& path,

@@ -35,14 +35,14 @@ using internal::Annotate;
 using internal::DiskFolder;
 using internal::File;
 using internal::Folder;
+using internal::kDirectoryFormat;
 using internal::Node;
 using internal::Printable;
 using internal::Replacement;
+using internal::SaveTree;
 using internal::TensorData;
 using internal::TreeChecksum;
 using internal::TreePlan;
-
-constexpr std::string_view kFormat = "a memmap directory";
 
 // The directory at `path`, or the old one that a save has set aside and not yet
 // replaced.
@@ -94,27 +94,6 @@ absl::Status MarkStale(const Folder& folder, const Value& meta) {
   TDICT_RETURN_IF_ERROR(
       directory.OpenAt(internal::kStaleMarker, O_WRONLY | O_CREAT).status());
   return directory.Sync();
-}
-
-absl::Status SaveTree(const Node& root, const std::filesystem::path& path,
-                      const SaveOptions& options, TensorData data) {
-  TDICT_RETURN_IF_ERROR(internal::CheckUncompressed(options, kFormat));
-  TDICT_ASSIGN_OR_RETURN(
-      TreePlan plan,
-      TreePlan::Of(root, internal::Spelling::kPortable, kFormat));
-  TDICT_ASSIGN_OR_RETURN(
-      Replacement replacement,
-      Replacement::Begin(path, {.kind = Replacement::Kind::kDirectory,
-                                .if_exists = options.if_exists,
-                                .sync = options.sync}));
-  if (replacement.replaces())
-    TDICT_RETURN_IF_ERROR(internal::CheckHoldsOnlyADict(replacement.target()));
-  TDICT_ASSIGN_OR_RETURN(const File staged, replacement.CreateStaged());
-  TDICT_RETURN_IF_ERROR(internal::WriteTree(plan, staged, options, data));
-  // Again, because a long save gives others time to put something there.
-  if (replacement.replaces())
-    TDICT_RETURN_IF_ERROR(internal::CheckHoldsOnlyADict(replacement.target()));
-  return replacement.Commit();
 }
 
 absl::StatusOr<TensorDict> CreateZeros(const TensorDict& model,
@@ -233,7 +212,8 @@ absl::Status AddEntry(const Folder& folder, const Key& key, const Entry& entry,
   TDICT_ASSIGN_OR_RETURN(const Node root, internal::OutlineToSave(added));
   // Both spellings, because the other keys may use either.
   TDICT_ASSIGN_OR_RETURN(
-      TreePlan plan, TreePlan::Of(root, internal::Spelling::kBoth, kFormat));
+      TreePlan plan,
+      TreePlan::Of(root, internal::Spelling::kBoth, kDirectoryFormat));
   TDICT_ASSIGN_OR_RETURN(
       const Replacement scratch,
       Replacement::Begin(
@@ -328,19 +308,9 @@ absl::Status SaveDirectory(const TensorDict& dict,
 
 absl::StatusOr<TensorDict> CreateDirectory(
     const std::filesystem::path& path, const Shape& batch_size,
-    const std::vector<LeafSpec>& schema,
-    const CreateDirectoryOptions& options) {
-  TDICT_ASSIGN_OR_RETURN(TensorDict model, TensorDict::Create(batch_size));
-  for (const LeafSpec& leaf : schema) {
-    if (!leaf.key.empty() && model.Contains(leaf.key))
-      return internal::Invalid("the schema has the key ", leaf.key, " twice");
-    TDICT_ASSIGN_OR_RETURN(
-        Tensor zeros,
-        Annotate(internal::Repeated(
-                     leaf.dtype, internal::Concat(batch_size, leaf.shape), 0),
-                 leaf.key));
-    TDICT_RETURN_IF_ERROR(model.Set(leaf.key, std::move(zeros)));
-  }
+    const Schema& schema, const CreateDirectoryOptions& options) {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict model,
+                         internal::RepeatedZeros(batch_size, schema));
   return CreateZeros(model, path, options);
 }
 
@@ -381,7 +351,7 @@ absl::StatusOr<TensorDict> MemmapFrom(const TensorDict& dict,
 absl::Status AddToDirectory(const std::filesystem::path& path, const Key& key,
                             const Entry& entry, const SaveOptions& options) {
   if (key.empty()) return internal::Invalid("the key is empty");
-  TDICT_RETURN_IF_ERROR(internal::CheckUncompressed(options, kFormat));
+  TDICT_RETURN_IF_ERROR(internal::CheckUncompressed(options, kDirectoryFormat));
   TDICT_ASSIGN_OR_RETURN(const std::string absolute,
                          internal::AbsolutePath(path));
   // The deepest parent that exists takes the rest of the key.

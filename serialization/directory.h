@@ -5,12 +5,12 @@
 #define TDICT_SERIALIZATION_DIRECTORY_H_
 
 #include <filesystem>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tdict/serialization/options.h"
 #include "tdict/serialization/verification.h"
+#include "tdict/tensordict/schema.h"
 #include "tdict/tensordict/tensordict.h"
 
 namespace tdict {
@@ -33,20 +33,12 @@ struct CreateDirectoryOptions {
   bool copy_existing = false;
 };
 
-// One tensor of a schema. Its shape leaves out the batch dimensions.
-struct LeafSpec {
-  Key key;
-  DType dtype = DType::kFloat32;
-  Shape shape;
-};
-
 // Preallocate a directory of zeros, and open it read-write. With an example,
 // the result's batch size is `batch_size` followed by the example's, and
 // non-tensor leaves are copied.
 absl::StatusOr<TensorDict> CreateDirectory(
     const std::filesystem::path& path, const Shape& batch_size,
-    const std::vector<LeafSpec>& schema,
-    const CreateDirectoryOptions& options = {});
+    const Schema& schema, const CreateDirectoryOptions& options = {});
 absl::StatusOr<TensorDict> CreateDirectory(
     const std::filesystem::path& path, const Shape& batch_size,
     const TensorDict& example, const CreateDirectoryOptions& options = {});

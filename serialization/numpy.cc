@@ -75,6 +75,18 @@ absl::Status CanHold(std::string_view name, DType dtype) {
   return internal::NpyHeader(dtype, {}).status();
 }
 
+absl::Status SaveArray(const internal::Array& array,
+                       const std::filesystem::path& path,
+                       const SaveOptions& options) {
+  TDICT_RETURN_IF_ERROR(internal::CheckUncompressed(options, "a .npy file"));
+  TDICT_ASSIGN_OR_RETURN(Blob blob, NpyBlob(array));
+  return internal::SaveFile(path, options, [&](const internal::File& file) {
+    TDICT_RETURN_IF_ERROR(file.Reserve(blob.size));
+    internal::Meter meter(options.progress, blob.size);
+    return internal::WriteBlobs(file, {&blob, 1}, /*checksums=*/false, meter);
+  });
+}
+
 }  // namespace
 
 absl::StatusOr<Tensor> OpenNpy(const std::filesystem::path& path,
@@ -101,13 +113,20 @@ absl::StatusOr<Tensor> OpenNpy(const std::filesystem::path& path,
 
 absl::Status SaveNpy(const Tensor& tensor, const std::filesystem::path& path,
                      const SaveOptions& options) {
-  TDICT_RETURN_IF_ERROR(internal::CheckUncompressed(options, "a .npy file"));
-  TDICT_ASSIGN_OR_RETURN(Blob blob, NpyBlob(internal::Array(tensor)));
-  return internal::SaveFile(path, options, [&](const internal::File& file) {
-    TDICT_RETURN_IF_ERROR(file.Reserve(blob.size));
-    internal::Meter meter(options.progress, blob.size);
-    return internal::WriteBlobs(file, {&blob, 1}, /*checksums=*/false, meter);
-  });
+  return SaveArray(internal::Array(tensor), path, options);
+}
+
+absl::Status SaveNpy(const TensorDict& dict, const std::filesystem::path& path,
+                     const SaveOptions& options) {
+  TDICT_ASSIGN_OR_RETURN(const Node root, internal::Outline(dict));
+  const Node* only = &root;
+  while (only->kind == Node::Kind::kDict && only->children.size() == 1)
+    only = only->children.data();
+  if (only->kind != Node::Kind::kTensor)
+    return internal::Invalid(
+        "a .npy file holds one dense tensor, and nothing else; select a single "
+        "key");
+  return SaveArray(only->array, path, options);
 }
 
 absl::StatusOr<TensorDict> OpenNpz(const std::filesystem::path& path,

@@ -22,6 +22,10 @@ absl::StatusOr<Tensor> OpenNpy(const std::filesystem::path& path,
 absl::Status SaveNpy(const Tensor& tensor, const std::filesystem::path& path,
                      const SaveOptions& options = {});
 
+// The same for the only leaf of `dict`, piece by piece. Its key is not kept.
+absl::Status SaveNpy(const TensorDict& dict, const std::filesystem::path& path,
+                     const SaveOptions& options = {});
+
 // Another writer's file gives a flat dict with no batch dimensions. Arrays of
 // strings are non-tensor leaves, and those of objects or records are opaque.
 // Cannot be read-write.

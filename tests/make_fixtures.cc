@@ -5,6 +5,7 @@
 #include <filesystem>
 
 #include "tdict/io/io.h"
+#include "tdict/parallel/replay_buffer.h"
 #include "tdict/testing/formats.h"
 #include "tdict/testing/matchers.h"
 
@@ -18,5 +19,12 @@ int main(int argc, char** argv) {
                           {.compression = tdict::Compression::kDeflate}));
   tdict::Must(tdict::Save(tdict::Iota({2, 3}, tdict::DType::kFloat32),
                           directory / "data.npy"));
+  // It has gone round, and its rows are one trajectory.
+  const tdict::ReplayBuffer buffer = tdict::Must(tdict::ReplayBuffer::Create(
+      4, {{"t", tdict::DType::kInt64}}, {.path = directory / "replay"}));
+  tdict::Trajectory trajectory;
+  tdict::Must(buffer.Append(
+      tdict::Must(tdict::TensorDict::Create({6}, {{"t", tdict::Iota({6})}})),
+      trajectory));
   return 0;
 }

@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -20,6 +21,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "tdict/memmap/internal/mapping.h"
+#include "tdict/memmap/internal/replacement.h"
 #include "tdict/serialization/internal/json.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/tensor_access.h"
@@ -145,7 +147,8 @@ absl::Status CheckOurs(const File& directory, int depth) {
       continue;
     }
     const bool usual = name == kMetaFile || name.ends_with(".memmap") ||
-                       name == "other.pickle" || name == "pickle.pkl";
+                       name == kTorchRlMetadata || name == "other.pickle" ||
+                       name == "pickle.pkl";
     const bool raw_spelling =
         S_ISLNK(info.st_mode) &&
         (usual || directory.StatAt(EscapeKey(name) + "/" + kMetaFile).ok());
@@ -216,6 +219,35 @@ absl::Status WriteTree(TreePlan& plan, const File& root,
     });
   }));
   return options.sync ? SyncTree(plan, root) : absl::OkStatus();
+}
+
+absl::Status SaveTree(const Node& root, const std::filesystem::path& path,
+                      const SaveOptions& options, TensorData data,
+                      const std::optional<SideFile>& side_file) {
+  TDICT_RETURN_IF_ERROR(CheckUncompressed(options, kDirectoryFormat));
+  TDICT_ASSIGN_OR_RETURN(
+      TreePlan plan, TreePlan::Of(root, Spelling::kPortable, kDirectoryFormat));
+  TDICT_ASSIGN_OR_RETURN(
+      Replacement replacement,
+      Replacement::Begin(path, {.kind = Replacement::Kind::kDirectory,
+                                .if_exists = options.if_exists,
+                                .sync = options.sync}));
+  if (replacement.replaces())
+    TDICT_RETURN_IF_ERROR(CheckHoldsOnlyADict(replacement.target()));
+  TDICT_ASSIGN_OR_RETURN(const File staged, replacement.CreateStaged());
+  if (side_file) {
+    TDICT_RETURN_IF_ERROR(
+        CreateFile(staged, side_file->name, [&](const File& file) {
+          TDICT_RETURN_IF_ERROR(file.Reserve(side_file->size));
+          TDICT_RETURN_IF_ERROR(file.WriteAt(0, BytesOf(side_file->front)));
+          return options.sync ? file.Sync() : absl::OkStatus();
+        }));
+  }
+  TDICT_RETURN_IF_ERROR(WriteTree(plan, staged, options, data));
+  // Again, because a long save gives others time to put something there.
+  if (replacement.replaces())
+    TDICT_RETURN_IF_ERROR(CheckHoldsOnlyADict(replacement.target()));
+  return replacement.Commit();
 }
 
 absl::Status CheckHoldsOnlyADict(const std::string& path) {

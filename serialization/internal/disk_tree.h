@@ -4,9 +4,11 @@
 #define TDICT_SERIALIZATION_INTERNAL_DISK_TREE_H_
 
 #include <cstdint>
+#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -14,6 +16,12 @@
 #include "tdict/serialization/internal/tree_format.h"
 
 namespace tdict::internal {
+
+// For messages.
+inline constexpr std::string_view kDirectoryFormat = "a memmap directory";
+
+// What TorchRL puts beside the meta.json of a replay storage.
+inline constexpr const char* kTorchRlMetadata = "storage_metadata.json";
 
 // Present in a dict's directory while its checksums may not hold.
 inline constexpr const char* kStaleMarker = ".tdict-stale";
@@ -50,6 +58,18 @@ enum class TensorData : uint8_t { kCopy, kZeros, kSparseZeros };
 absl::Status WriteTree(TreePlan& plan, const File& root,
                        const SaveOptions& options,
                        TensorData data = TensorData::kCopy);
+
+// A further file in the root: `front` and then zeros, of `size` bytes in all.
+struct SideFile {
+  std::string name;
+  std::string_view front;
+  int64_t size;
+};
+
+// Puts a directory for `root` at `path`, atomically.
+absl::Status SaveTree(const Node& root, const std::filesystem::path& path,
+                      const SaveOptions& options, TensorData data,
+                      const std::optional<SideFile>& side_file = std::nullopt);
 
 // Refuses a directory that has any file which a saved dict would not.
 absl::Status CheckHoldsOnlyADict(const std::string& path);

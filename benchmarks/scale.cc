@@ -1,0 +1,239 @@
+// Runs each job at two sizes, one ten times the other, and prints how its time
+// and heap grow. Every run is a process with 256 descriptors and five minutes.
+//
+//   tools/bazel run //benchmarks:scale [-- WORD]   # Only the jobs with that
+//   word.
+#include <sys/resource.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <filesystem>
+#include <fstream>
+#include <functional>
+#include <optional>
+#include <random>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "tdict/benchmarks/datasets.h"
+#include "tdict/io/io.h"
+#include "tdict/parallel/channel.h"
+#include "tdict/parallel/loader.h"
+#include "tdict/serialization/directory.h"
+#include "tdict/tensor/limits.h"
+#include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/lazy_stack.h"
+#include "tdict/tensordict/ops.h"
+#include "tdict/tensordict/share.h"
+
+namespace tdict::benchmarks {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Job {
+  std::string name;
+  int64_t size;  // The larger of the two.
+  std::function<absl::Status(int64_t size, const fs::path& directory)> run;
+};
+
+absl::Status SaveAndCompare(const TensorDict& dict, const fs::path& path) {
+  TDICT_RETURN_IF_ERROR(Save(dict, path, {.sync = false}));
+  // A directory takes a mapping for each leaf, and the system allows 65,530.
+  TDICT_ASSIGN_OR_RETURN(
+      const Entry opened,
+      Open(path,
+           {.loading = path.has_extension() ? Loading::kMap : Loading::kRead}));
+  return CheckIdentical(*opened.As<TensorDict>(), dict);
+}
+
+absl::Status Leaves(std::string_view name, int64_t count,
+                    const fs::path& directory) {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict dict,
+                         RandomLeaves(static_cast<int>(count), 16));
+  return SaveAndCompare(dict, directory / name);
+}
+
+absl::Status SendLeaves(int64_t count, const fs::path& /*directory*/) {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict dict,
+                         RandomLeaves(static_cast<int>(count), 16));
+  TDICT_ASSIGN_OR_RETURN(const TensorDict shared, Share(dict));
+  TDICT_ASSIGN_OR_RETURN(const auto ends, Channel::Pair());
+  TDICT_RETURN_IF_ERROR(ends.first.Send(shared));
+  return CheckIdentical(ends.second.ReceiveDict(), dict);
+}
+
+absl::Status Members(std::string_view name, int64_t count,
+                     const fs::path& directory) {
+  std::vector<TensorDict> members;
+  for (int64_t i = 0; i < count; ++i) {
+    TDICT_ASSIGN_OR_RETURN(members.emplace_back(), RandomLeaves(2, 16));
+  }
+  TDICT_ASSIGN_OR_RETURN(const TensorDict stack, LazyStack(members));
+  TDICT_ASSIGN_OR_RETURN(const TensorDict dense, stack.Materialize());
+  TDICT_ASSIGN_OR_RETURN(const TensorDict reversed,
+                         stack.Index({Slice(kEnd, kBegin, -1)}));
+  TDICT_RETURN_IF_ERROR(reversed.Write(dense));
+  return SaveAndCompare(stack, directory / name);
+}
+
+// To the limit, where one level more is refused.
+absl::Status Nesting(std::string_view name, int64_t depth,
+                     const fs::path& directory) {
+  TDICT_ASSIGN_OR_RETURN(const Tensor leaf, Tensor::Zeros(DType::kInt8, {1}));
+  std::vector<std::string> names(depth + 1, "a");
+  TDICT_ASSIGN_OR_RETURN(const TensorDict dict,
+                         TensorDict::Create({}, {{Key(names), leaf}}));
+  names.emplace_back("a");
+  if (TensorDict::Create({}, {{Key(names), leaf}}).ok() != (depth < kMaxDepth))
+    return absl::InternalError("the limit is not where it is said to be");
+  return SaveAndCompare(dict, directory / name);
+}
+
+// Sparse, so that making it takes no time.
+absl::StatusOr<TensorDict> Dataset(int64_t mebibytes,
+                                   const fs::path& directory) {
+  return CreateDirectory(
+      directory / "source", {mebibytes << 10},
+      {{"obs", DType::kFloat32, {255}}, {"reward", DType::kFloat32}},
+      {.sparse = true});
+}
+
+// There and back, so that the format is read piece by piece too.
+absl::Status Convert(std::string_view name, Compression compression,
+                     int64_t mebibytes, const fs::path& directory) {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict source,
+                         Dataset(mebibytes, directory));
+  TDICT_RETURN_IF_ERROR(Save(source, directory / name,
+                             {.sync = false, .compression = compression}));
+  TDICT_ASSIGN_OR_RETURN(const Entry opened, Open(directory / name));
+  return Save(opened, directory / "back", {.sync = false});
+}
+
+absl::Status Epoch(int64_t mebibytes, const fs::path& directory) {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict data, Dataset(mebibytes, directory));
+  TDICT_ASSIGN_OR_RETURN(
+      Loader loader,
+      Loader::Create(data, {.batch_size = 256, .shuffle = Shuffle::kBlocks}));
+  for (int64_t i = 0; i < loader.batches_per_epoch(); ++i)
+    TDICT_RETURN_IF_ERROR(loader.Next().status());
+  return absl::OkStatus();
+}
+
+// A quarter of the rows, in random order.
+absl::Status Indices(std::string_view name, Compression compression,
+                     int64_t count, const fs::path& directory) {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict data,
+                         Zeros({4 * count}, {{"obs", DType::kFloat32, {8}}}));
+  TDICT_RETURN_IF_ERROR(Save(data, directory / name,
+                             {.sync = false, .compression = compression}));
+  TDICT_ASSIGN_OR_RETURN(const Entry opened, Open(directory / name));
+  std::vector<int64_t> rows(count);
+  std::mt19937_64 random(count);
+  for (int64_t& row : rows) row = static_cast<int64_t>(random() % (4 * count));
+  return opened.As<TensorDict>()->Gather(rows).status();
+}
+
+std::vector<Job> Jobs() {
+  std::vector<Job> jobs = {{"leaves over a channel", 100'000, SendLeaves},
+                           {"MiB through the loader", 2000, Epoch}};
+  for (const char* name :
+       {"directory", "x.mmap", "x.tdz", "x.h5", "x.safetensors", "x.npz"}) {
+    jobs.push_back({absl::StrCat("leaves in ", name), 100'000,
+                    std::bind_front(Leaves, name)});
+    jobs.push_back({absl::StrCat("members of a stack in ", name), 10'000,
+                    std::bind_front(Members, name)});
+    jobs.push_back({absl::StrCat("levels in ", name), kMaxDepth,
+                    std::bind_front(Nesting, name)});
+    jobs.push_back({absl::StrCat("MiB through ", name), 2000,
+                    std::bind_front(Convert, name, Compression::kNone)});
+  }
+  jobs.push_back({"MiB through gzip x.h5", 2000,
+                  std::bind_front(Convert, "x.h5", Compression::kDeflate)});
+  jobs.push_back({"indices into x.mmap", 600'000,
+                  std::bind_front(Indices, "x.mmap", Compression::kNone)});
+  jobs.push_back({"indices into x.h5", 600'000,
+                  std::bind_front(Indices, "x.h5", Compression::kNone)});
+  jobs.push_back({"indices into gzip x.h5", 600'000,
+                  std::bind_front(Indices, "x.h5", Compression::kDeflate)});
+  return jobs;
+}
+
+// The memory of a process that is no part of a file.
+double HeapMebibytes(pid_t pid) {
+  std::ifstream status(absl::StrCat("/proc/", pid, "/status"));
+  double kibibytes = 0;
+  for (std::string word; status >> word;) {
+    if (word == "RssAnon:") status >> kibibytes;
+  }
+  return kibibytes / 1024;
+}
+
+struct Cost {
+  double seconds = 0;
+  double heap = 0;
+};
+
+std::optional<Cost> Measure(const Job& job, int64_t size) {
+  const fs::path directory = ScratchDirectory() / "job";
+  const absl::Time start = absl::Now();
+  const pid_t pid = fork();
+  if (pid == 0) {
+    const rlimit descriptors = {256, 256};
+    setrlimit(RLIMIT_NOFILE, &descriptors);
+    alarm(300);
+    const absl::Status status = job.run(size, directory);
+    if (!status.ok()) absl::FPrintF(stderr, "%s\n", status.ToString());
+    _exit(status.ok() ? 0 : 1);
+  }
+  Cost cost;
+  int status = -1;
+  while (pid > 0 && waitpid(pid, &status, WNOHANG) == 0) {
+    cost.heap = std::max(cost.heap, HeapMebibytes(pid));
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+  cost.seconds = absl::ToDoubleSeconds(absl::Now() - start);
+  fs::remove_all(directory);
+  return status == 0 ? std::optional(cost) : std::nullopt;
+}
+
+int Run(std::string_view word) {
+  int failures = 0;
+  absl::PrintF("%-44s %9s %7s %9s %7s\n", "job", "seconds", "growth",
+               "heap MiB", "growth");
+  for (const Job& job : Jobs()) {
+    if (!absl::StrContains(job.name, word)) continue;
+    const std::optional<Cost> small = Measure(job, job.size / 10);
+    const std::optional<Cost> large = Measure(job, job.size);
+    absl::PrintF("%7d %-36s ", job.size, job.name);
+    if (small && large) {
+      absl::PrintF("%9.2f %6.1fx %9.1f %6.1fx\n", large->seconds,
+                   large->seconds / small->seconds, large->heap,
+                   large->heap / small->heap);
+    } else {
+      absl::PrintF("FAILED\n");
+      ++failures;
+    }
+    std::fflush(stdout);
+  }
+  return failures == 0 ? 0 : 1;
+}
+
+}  // namespace
+
+}  // namespace tdict::benchmarks
+
+int main(int argc, char** argv) {
+  return tdict::benchmarks::Run(argc > 1 ? argv[1] : "");
+}

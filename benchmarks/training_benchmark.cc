@@ -1,0 +1,174 @@
+// The replay buffer and the loader, on the vector transitions.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <chrono>
+#include <csignal>
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "benchmark/benchmark.h"
+#include "tdict/benchmarks/datasets.h"
+#include "tdict/benchmarks/sampling.h"
+#include "tdict/benchmarks/workload.h"
+#include "tdict/parallel/loader.h"
+#include "tdict/parallel/replay_buffer.h"
+#include "tdict/serialization/directory.h"
+#include "tdict/tensor/status_macros.h"
+
+namespace tdict::benchmarks {
+namespace {
+
+namespace fs = std::filesystem;
+constexpr int64_t kBatch = 256;
+
+// A buffer that has been round once, so that it has all its pages mapped.
+struct FullBuffer {
+  static absl::StatusOr<FullBuffer> Make() {
+    TDICT_ASSIGN_OR_RETURN(fs::path source, Transitions(Observations::kVector));
+    TDICT_ASSIGN_OR_RETURN(const TensorDict data, OpenDirectory(source));
+    TDICT_ASSIGN_OR_RETURN(TensorDict row, OwnRow(data, 0));
+    TDICT_ASSIGN_OR_RETURN(
+        ReplayBuffer buffer,
+        ReplayBuffer::Create(data.batch_size()[0], row,
+                             {.path = ScratchDirectory() / "replay",
+                              .if_exists = IfExists::kReplace}));
+    TDICT_RETURN_IF_ERROR(buffer.Append(data));
+    return FullBuffer{std::move(source), std::move(row), std::move(buffer)};
+  }
+
+  fs::path source;
+  TensorDict row;  // The first of the source.
+  ReplayBuffer buffer;
+};
+
+// A process that appends the same row as fast as it can, or at a given rate.
+class Writer {
+ public:
+  Writer(const FullBuffer& full, std::optional<int64_t> rows_per_second)
+      : pid_(fork()) {
+    if (pid_ != 0) return;
+    const absl::Time start = absl::Now();
+    for (int64_t rows = 1; full.buffer.Append(full.row).ok(); ++rows) {
+      if (rows_per_second && rows % 100 == 0)
+        absl::SleepFor(start + absl::Seconds(rows) / *rows_per_second -
+                       absl::Now());
+    }
+    _exit(1);
+  }
+  Writer(const Writer&) = delete;
+  Writer& operator=(const Writer&) = delete;
+  ~Writer() {
+    if (pid_ > 0 && kill(pid_, SIGKILL) == 0) waitpid(pid_, nullptr, 0);
+  }
+
+ private:
+  pid_t pid_;
+};
+
+absl::StatusOr<Workload> SampleLive(std::optional<int64_t> rows_per_second) {
+  TDICT_ASSIGN_OR_RETURN(const FullBuffer full, FullBuffer::Make());
+  const auto writer = std::make_shared<Writer>(full, rows_per_second);
+  const auto batch = std::make_shared<ReplayBatch>();
+  return Workload{
+      .run =
+          [full, writer, batch, seed = uint64_t{0}]() mutable {
+            TDICT_ASSIGN_OR_RETURN(*batch, full.buffer.Sample(kBatch, ++seed));
+            return absl::OkStatus();
+          },
+      .check =
+          [full, batch] {
+            if (full.buffer.next_id() == full.buffer.capacity())
+              absl::SleepFor(absl::Milliseconds(200));
+            if (full.buffer.next_id() == full.buffer.capacity())
+              return absl::InternalError("the writer is not running");
+            std::vector<int64_t> rows = batch->ids;
+            for (int64_t& row : rows)
+              row = row < full.buffer.capacity() ? row : 0;
+            return CheckRows(batch->rows, full.source, rows);
+          },
+  };
+}
+
+absl::StatusOr<Workload> AppendRow() {
+  TDICT_ASSIGN_OR_RETURN(const FullBuffer full, FullBuffer::Make());
+  return Workload{
+      .run = [full] { return full.buffer.Append(full.row); },
+      .check =
+          [full] {
+            ReplayCursor cursor{.next_id = full.buffer.capacity()};
+            TDICT_ASSIGN_OR_RETURN(const ReplayBatch batch,
+                                   full.buffer.Read(cursor, 2));
+            return CheckRows(batch.rows, full.source, {0});
+          },
+  };
+}
+
+// Each append is timed alone, so each time includes one reading of the clock.
+void AppendLatency(benchmark::State& state) {
+  const absl::StatusOr<FullBuffer> full = FullBuffer::Make();
+  if (!full.ok()) return state.SkipWithError(full.status().ToString());
+  std::vector<double> nanoseconds;
+  nanoseconds.reserve(state.max_iterations);
+  while (state.KeepRunning()) {
+    const auto start = std::chrono::steady_clock::now();
+    if (!full->buffer.Append(full->row).ok())
+      return state.SkipWithError("an append failed");
+    nanoseconds.push_back(std::chrono::duration<double, std::nano>(
+                              std::chrono::steady_clock::now() - start)
+                              .count());
+  }
+  std::ranges::sort(nanoseconds);
+  state.counters["median_ns"] = nanoseconds[nanoseconds.size() / 2];
+  state.counters["p99.9_ns"] = nanoseconds[nanoseconds.size() * 999 / 1000];
+}
+
+absl::StatusOr<Workload> LoadBatch() {
+  TDICT_ASSIGN_OR_RETURN(const fs::path path,
+                         Transitions(Observations::kVector));
+  TDICT_ASSIGN_OR_RETURN(const TensorDict data, OpenDirectory(path));
+  TDICT_RETURN_IF_ERROR(TouchAllRows(data));
+  TDICT_ASSIGN_OR_RETURN(Loader made,
+                         Loader::Create(data, {.batch_size = kBatch}));
+  const auto loader = std::make_shared<Loader>(std::move(made));
+  const auto batch = std::make_shared<std::optional<LoaderBatch>>();
+  return Workload{
+      .run =
+          [loader, batch] {
+            for (batch->reset(); !batch->has_value();) {
+              TDICT_ASSIGN_OR_RETURN(*batch, loader->Next());
+            }
+            return absl::OkStatus();
+          },
+      .check =
+          [batch, path] {
+            return CheckRows((*batch)->rows, path, (*batch)->positions);
+          },
+  };
+}
+
+void RegisterAll() {
+  Register("replay_sample", [] { return SampleLive(std::nullopt); });
+  Register("replay_sample_100khz", [] { return SampleLive(100'000); });
+  Register("replay_append", AppendRow);
+  Register("loader", LoadBatch);
+  benchmark::RegisterBenchmark("replay_append_latency", AppendLatency)
+      ->Iterations(2'000'000);
+}
+
+}  // namespace
+
+}  // namespace tdict::benchmarks
+
+int main(int argc, char** argv) {
+  tdict::benchmarks::RegisterAll();
+  return tdict::benchmarks::RunWorkloads(argc, argv);
+}

@@ -1,0 +1,173 @@
+#include "tdict/parallel/internal/replay_reader.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tdict/parallel/internal/random.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/status_macros.h"
+
+namespace tdict::internal {
+namespace {
+
+using Ticket = ReplayControl::Ticket;
+
+// Draws the last step of a window, and follows the links back from it.
+class WindowPicker {
+ public:
+  WindowPicker(const ReplayControl& control, uint64_t seed)
+      : control_(control), random_(seed) {}
+
+  // Fills each `length` tickets of `windows` with rows that are held now.
+  absl::Status Pick(absl::Span<Ticket> windows, int64_t length) {
+    const ReplayControl::Range ids = control_.Ids();
+    if (ids.end - ids.begin < length) return NoWindow(length);
+    // All are drawn before any is looked at, so that their cache misses
+    // overlap.
+    for (size_t last = length - 1; last < windows.size(); last += length) {
+      windows[last] = Draw(ids);
+      control_.Prefetch(windows[last]);
+    }
+    for (size_t first = 0; first < windows.size(); first += length) {
+      const absl::Span<Ticket> window = windows.subspan(first, length);
+      for (int64_t rejected = 1; !FollowBack(window); ++rejected) {
+        const ReplayControl::Range now = control_.Ids();
+        // By then, finding all the windows costs no more than the guesses did.
+        if (rejected >
+            (ends_.empty() ? now.end - now.begin : std::ssize(ends_))) {
+          FindEnds(length);
+          if (ends_.empty()) return NoWindow(length);
+          rejected = 0;
+        }
+        window.back() = Draw(now);
+      }
+    }
+    return absl::OkStatus();
+  }
+
+ private:
+  static absl::Status NoWindow(int64_t length) {
+    if (length == 1) return Precondition("the replay buffer holds no row");
+    return Precondition("the replay buffer holds no ", length,
+                        " consecutive steps of one trajectory");
+  }
+
+  Ticket Draw(ReplayControl::Range ids) {
+    if (!ends_.empty())
+      return control_.TicketOf(ends_[random_.Below(std::ssize(ends_))]);
+    return control_.TicketOf(ids.begin + random_.Below(ids.end - ids.begin));
+  }
+
+  bool FollowBack(absl::Span<Ticket> window) const {
+    for (size_t step = window.size() - 1; control_.Holds(window[step]);
+         --step) {
+      if (step == 0) return true;
+      const int64_t previous = control_.Previous(window[step]);
+      if (previous == ReplayControl::kNoRow) break;
+      window[step - 1] = control_.TicketOf(previous);
+    }
+    return false;
+  }
+
+  void FindEnds(int64_t length) {
+    const auto [begin, end] = control_.Ids();
+    std::vector<int64_t> steps_held(end - begin);
+    ends_.clear();
+    for (int64_t id = begin; id < end; ++id) {
+      const Ticket ticket = control_.TicketOf(id);
+      if (!control_.Holds(ticket)) continue;
+      const int64_t previous = control_.Previous(ticket);
+      steps_held[id - begin] =
+          1 + (previous >= begin ? steps_held[previous - begin] : 0);
+      if (steps_held[id - begin] >= length) ends_.push_back(id);
+    }
+  }
+
+  const ReplayControl& control_;
+  Random random_;
+  std::vector<int64_t>
+      ends_;  // The last step of every window, once they prove rare.
+};
+
+void Copy(const RowLayout& layout, absl::Span<const Ticket> tickets,
+          const TensorDict& out, int64_t first) {
+  std::vector<int64_t> slots(tickets.size());
+  std::ranges::transform(tickets, slots.begin(), &Ticket::slot);
+  layout.Read(slots, out, first);
+}
+
+}  // namespace
+
+absl::Status SampleWindows(const ReplayControl& control,
+                           const RowLayout& layout, int64_t length,
+                           uint64_t seed, const TensorDict& out,
+                           absl::Span<int64_t> ids) {
+  if (ids.empty()) return absl::OkStatus();
+  WindowPicker picker(control, seed);
+  std::vector<Ticket> tickets(ids.size());
+  TDICT_RETURN_IF_ERROR(picker.Pick(absl::MakeSpan(tickets), length));
+  Copy(layout, tickets, out, 0);
+
+  const auto is_whole = [&](const Ticket& ticket) {
+    return control.StillHolds(ticket);
+  };
+  for (int64_t first = 0; first < std::ssize(ids); first += length) {
+    const absl::Span<Ticket> window =
+        absl::MakeSpan(tickets).subspan(first, length);
+    for (int attempt = 0; !std::ranges::all_of(window, is_whole); ++attempt) {
+      constexpr int kAttempts = 10'000;
+      if (attempt == kAttempts)
+        return absl::AbortedError(
+            "the rows are overwritten faster than they can be copied; the "
+            "buffer needs more capacity");
+      TDICT_RETURN_IF_ERROR(picker.Pick(window, length));
+      Copy(layout, window, out, first);
+    }
+  }
+  std::ranges::transform(tickets, ids.begin(), &Ticket::id);
+  return absl::OkStatus();
+}
+
+Stretch FindStretch(const ReplayControl& control, int64_t from,
+                    int64_t max_rows) {
+  using Fate = ReplayControl::Fate;
+  const auto [begin, end] = control.Ids();
+  Stretch stretch{.next = std::max(from, begin)};
+  stretch.missed = stretch.next - from;
+  for (; stretch.next < end && std::ssize(stretch.ids) < max_rows;
+       ++stretch.next) {
+    const Fate fate = control.FateOf(control.TicketOf(stretch.next));
+    if (fate == Fate::kPending) break;
+    if (fate == Fate::kHeld) stretch.ids.push_back(stretch.next);
+    if (fate == Fate::kOverwritten) ++stretch.missed;
+  }
+  return stretch;
+}
+
+absl::StatusOr<TensorDict> CopyStretch(const ReplayControl& control,
+                                       const RowLayout& layout,
+                                       Stretch& stretch) {
+  std::vector<Ticket> tickets;
+  tickets.reserve(stretch.ids.size());
+  for (const int64_t id : stretch.ids) tickets.push_back(control.TicketOf(id));
+  TDICT_ASSIGN_OR_RETURN(TensorDict rows,
+                         layout.Allocate({std::ssize(tickets)}));
+  Copy(layout, tickets, rows, 0);
+
+  std::vector<int64_t> whole;
+  stretch.ids.clear();
+  for (int64_t i = 0; i < std::ssize(tickets); ++i) {
+    if (!control.StillHolds(tickets[i])) continue;
+    whole.push_back(i);
+    stretch.ids.push_back(tickets[i].id);
+  }
+  stretch.missed += std::ssize(tickets) - std::ssize(whole);
+  return whole.size() == tickets.size() ? rows : rows.Gather(whole);
+}
+
+}  // namespace tdict::internal

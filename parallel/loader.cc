@@ -1,0 +1,164 @@
+#include "tdict/parallel/loader.h"
+
+#include <unistd.h>
+
+#include <condition_variable>
+#include <cstdint>
+#include <deque>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/debugging/leak_check.h"
+#include "absl/status/statusor.h"
+#include "tdict/parallel/internal/batch_maker.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/internal/layout.h"
+#include "tdict/tensor/status_macros.h"
+#include "tdict/tensor/threads.h"
+
+namespace tdict {
+
+// Makes batches ahead on a thread, which pauses after an error until that has
+// been taken.
+class Loader::State {
+ public:
+  State(internal::BatchMaker maker, const LoaderOptions& options)
+      : maker_(std::move(maker)),
+        batches_(maker_.batches_per_epoch()),
+        ahead_(MaxThreads() > 1 && batches_ > 0 ? options.prefetch : 0),
+        position_(options.start) {
+    if (ahead_ > 0)
+      thread_ = std::thread([this, start = position_] { Prefetch(start); });
+  }
+
+  ~State() {
+    if (!thread_.joinable()) return;
+    {
+      const std::scoped_lock lock(mutex_);
+      stopping_ = true;
+    }
+    changed_.notify_all();
+    thread_.join();
+  }
+
+  absl::StatusOr<std::optional<LoaderBatch>> Next() {
+    if (position_.batch == batches_) {
+      position_ = {position_.epoch + 1, 0};
+      return std::nullopt;
+    }
+    TDICT_ASSIGN_OR_RETURN(LoaderBatch batch,
+                           ahead_ > 0 ? Take() : maker_.Make(position_));
+    ++position_.batch;
+    return batch;
+  }
+
+  LoaderPosition position() const { return position_; }
+  int64_t batches() const { return batches_; }
+  bool IsInherited() const { return owner_ != getpid(); }
+
+ private:
+  absl::StatusOr<LoaderBatch> Take() {
+    std::unique_lock lock(mutex_);
+    // A failed batch is tried again only now, so that the cause can be removed
+    // first.
+    if (ready_.empty() && std::exchange(failed_, false)) changed_.notify_all();
+    changed_.wait(lock, [&] { return !ready_.empty(); });
+    absl::StatusOr<LoaderBatch> batch = std::move(ready_.front());
+    ready_.pop_front();
+    lock.unlock();
+    changed_.notify_all();
+    return batch;
+  }
+
+  void Prefetch(LoaderPosition next) {
+    std::unique_lock lock(mutex_);
+    while (true) {
+      changed_.wait(lock, [&] {
+        return stopping_ || (!failed_ && std::ssize(ready_) < ahead_);
+      });
+      if (stopping_) return;
+      lock.unlock();
+      if (next.batch == batches_) next = {next.epoch + 1, 0};
+      absl::StatusOr<LoaderBatch> batch = maker_.Make(next);
+      if (batch.ok()) ++next.batch;
+      lock.lock();
+      failed_ = !batch.ok();
+      ready_.push_back(std::move(batch));
+      changed_.notify_all();
+    }
+  }
+
+  internal::BatchMaker maker_;
+  const int64_t batches_;
+  const int ahead_;
+  const pid_t owner_ = getpid();
+  LoaderPosition position_;
+
+  std::mutex mutex_;
+  std::condition_variable changed_;
+  std::deque<absl::StatusOr<LoaderBatch>> ready_;
+  bool failed_ = false;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+absl::StatusOr<Loader> Loader::Create(const TensorDict& data,
+                                      const LoaderOptions& options) {
+  TDICT_ASSIGN_OR_RETURN(internal::BatchMaker maker,
+                         internal::BatchMaker::Create(data, options));
+  return Loader(std::make_unique<State>(std::move(maker), options));
+}
+
+Loader::Loader(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Loader::Loader(Loader&& other) noexcept = default;
+
+Loader& Loader::operator=(Loader&& other) & noexcept {
+  Loader taken(std::move(other));
+  std::swap(state_, taken.state_);
+  return *this;
+}
+
+Loader::~Loader() {
+  // A forked child has no thread to join, and may have a mutex that it held.
+  if (state_ != nullptr && state_->IsInherited())
+    absl::IgnoreLeak(state_.release());
+}
+
+absl::StatusOr<std::optional<LoaderBatch>> Loader::Next() {
+  if (state_->IsInherited())
+    return internal::Precondition(
+        "a loader does not survive a fork; create one at its position()");
+  return state_->Next();
+}
+
+LoaderPosition Loader::position() const { return state_->position(); }
+
+int64_t Loader::batches_per_epoch() const { return state_->batches(); }
+
+absl::StatusOr<std::vector<int64_t>> EpisodeStarts(const TensorDict& data,
+                                                   const Key& key) {
+  TDICT_ASSIGN_OR_RETURN(const EntryInfo info, data.Describe(key));
+  const bool flags = info.dtype == DType::kBool;
+  if (data.rank() == 0 || info.kind != EntryKind::kTensor ||
+      !(flags || IsInteger(info.dtype)) ||
+      internal::Product(internal::Dims(info.shape).subspan(1)) != 1) {
+    return internal::Invalid(
+        key,
+        " cannot mark episodes: it needs one bool or integer for each row");
+  }
+  TDICT_ASSIGN_OR_RETURN(const Tensor leaf, data.GetTensor(key));
+  TDICT_ASSIGN_OR_RETURN(const std::vector<int64_t> marks,
+                         leaf.ToVector<int64_t>());
+  std::vector<int64_t> starts;
+  for (int64_t row = 0; row < std::ssize(marks); ++row) {
+    if (row == 0 || marks[row - 1] != (flags ? 0 : marks[row]))
+      starts.push_back(row);
+  }
+  return starts;
+}
+
+}  // namespace tdict

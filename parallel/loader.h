@@ -1,0 +1,51 @@
+// Epochs of batches over the first dimension of any dict. See docs/training.md.
+#ifndef TDICT_PARALLEL_LOADER_H_
+#define TDICT_PARALLEL_LOADER_H_
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tdict/parallel/loader_options.h"
+#include "tdict/tensordict/key.h"
+#include "tdict/tensordict/tensordict.h"
+
+namespace tdict {
+
+// For one thread at a time, in the process that made it. The data's structure
+// must not change meanwhile.
+class Loader {
+ public:
+  static absl::StatusOr<Loader> Create(const TensorDict& data,
+                                       const LoaderOptions& options);
+
+  Loader(Loader&& other) noexcept;
+  Loader& operator=(Loader&& other) & noexcept;
+  ~Loader();
+
+  // The next batch. At the end of an epoch it gives nothing, once, and then
+  // goes on with the next. After an error, it tries the same batch again.
+  absl::StatusOr<std::optional<LoaderBatch>> Next();
+
+  LoaderPosition position() const;
+  int64_t batches_per_epoch() const;
+
+ private:
+  class State;
+
+  explicit Loader(std::unique_ptr<State> state);
+
+  std::unique_ptr<State> state_;
+};
+
+// The first row of each episode, from a leaf with one element for each row. If
+// it is bool, it is true at the last row of an episode. Otherwise it is an
+// integer that changes from one episode to the next.
+absl::StatusOr<std::vector<int64_t>> EpisodeStarts(const TensorDict& data,
+                                                   const Key& key);
+
+}  // namespace tdict
+
+#endif  // TDICT_PARALLEL_LOADER_H_
