@@ -24,17 +24,6 @@ namespace {
 
 using internal::JsonWriter;
 
-absl::Status Extend(const internal::Array& array, uint32_t& crc) {
-  constexpr int64_t kPieceBytes = int64_t{16} << 20;
-  for (int64_t i = 0; i < array.CountPieces(kPieceBytes); ++i) {
-    TDICT_ASSIGN_OR_RETURN(const internal::Array::Piece piece,
-                           array.ReadPiece(i, kPieceBytes));
-    TDICT_ASSIGN_OR_RETURN(const Tensor dense, piece.tensor.Contiguous());
-    crc = libdeflate_crc32(crc, dense.data(), dense.nbytes());
-  }
-  return absl::OkStatus();
-}
-
 // Strict JSON has no NaN or infinity, and `jq` must be able to read the output.
 Value Finite(Value value) {
   if (const auto* number = value.As<double>();
@@ -49,11 +38,11 @@ Value Finite(Value value) {
   return value;
 }
 
-absl::Status WriteDict(const TensorDict& dict, bool checksums,
-                       JsonWriter& json);
+absl::Status WriteDict(const TensorDict& dict, const Listing& listing,
+                       int64_t depth, JsonWriter& json);
 
 absl::Status WriteLeaf(const TensorDict& parent, const std::string& name,
-                       const EntryInfo& info, bool checksums,
+                       const EntryInfo& info, const Listing& listing,
                        JsonWriter& json) {
   if (info.kind == EntryKind::kTensor) {
     json.Name("kind")
@@ -86,27 +75,29 @@ absl::Status WriteLeaf(const TensorDict& parent, const std::string& name,
       json.Integers(nested->Component(i)->shape());
     json.EndList();
   }
-  if (!checksums) return absl::OkStatus();
-  TDICT_ASSIGN_OR_RETURN(const uint32_t crc, LeafCrc32(parent, name));
+  if (!listing.checksums) return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(const uint32_t crc,
+                         LeafCrc32({parent, name}, listing));
   json.Name("crc32").Integer(crc);
   return absl::OkStatus();
 }
 
 absl::Status WriteEntry(const TensorDict& parent, const std::string& name,
-                        bool checksums, JsonWriter& json) {
+                        const Listing& listing, int64_t depth,
+                        JsonWriter& json) {
   TDICT_ASSIGN_OR_RETURN(const EntryInfo info, parent.Describe(name));
   if (info.kind == EntryKind::kDict) {
     TDICT_ASSIGN_OR_RETURN(const TensorDict child, parent.GetDict(name));
-    return WriteDict(child, checksums, json);
+    return WriteDict(child, listing, depth, json);
   }
   TDICT_RETURN_IF_ERROR(
-      WriteLeaf(parent, name, info, checksums, json.BeginObject()));
+      WriteLeaf(parent, name, info, listing, json.BeginObject()));
   json.EndObject();
   return absl::OkStatus();
 }
 
-absl::Status WriteDict(const TensorDict& dict, bool checksums,
-                       JsonWriter& json) {
+absl::Status WriteDict(const TensorDict& dict, const Listing& listing,
+                       int64_t depth, JsonWriter& json) {
   const std::optional<int> stack_dim = StackDim(dict);
   json.BeginObject()
       .Name("kind")
@@ -115,20 +106,25 @@ absl::Status WriteDict(const TensorDict& dict, bool checksums,
       .Integers(dict.batch_size());
   if (const DimNames names = dict.names(); names != DimNames(names.size()))
     json.Name("names").Names(names, names.size());
+  if (stack_dim) json.Name("stack_dim").Integer(*stack_dim);
+  if (depth == listing.depth) {
+    json.EndObject();
+    return absl::OkStatus();
+  }
   if (stack_dim) {
-    json.Name("stack_dim").Integer(*stack_dim).Name("items").BeginList();
+    json.Name("items").BeginList();
     TDICT_ASSIGN_OR_RETURN(const std::vector<TensorDict> members,
                            dict.Unbind(*stack_dim));
     for (const TensorDict& member : members)
-      TDICT_RETURN_IF_ERROR(WriteDict(member, checksums, json));
+      TDICT_RETURN_IF_ERROR(WriteDict(member, listing, depth + 1, json));
     json.EndList().EndObject();
     return absl::OkStatus();
   }
   json.Name("entries").BeginObject();
   TDICT_ASSIGN_OR_RETURN(const std::vector<Key> keys, dict.Keys());
   for (const Key& key : keys)
-    TDICT_RETURN_IF_ERROR(
-        WriteEntry(dict, key.names()[0], checksums, json.Name(key.names()[0])));
+    TDICT_RETURN_IF_ERROR(WriteEntry(dict, key.names()[0], listing, depth + 1,
+                                     json.Name(key.names()[0])));
   json.EndObject().EndObject();
   return absl::OkStatus();
 }
@@ -151,36 +147,21 @@ std::string EscapeControlCodes(std::string_view json) {
 
 }  // namespace
 
-absl::StatusOr<uint32_t> LeafCrc32(const TensorDict& parent,
-                                   const std::string& name) {
-  TDICT_ASSIGN_OR_RETURN(const EntryInfo info, parent.Describe(name));
+absl::StatusOr<uint32_t> LeafCrc32(const Place& leaf, const Listing& listing) {
   uint32_t crc = 0;
-  if (info.kind == EntryKind::kTensor) {
-    TDICT_ASSIGN_OR_RETURN(TensorDict isolated, parent.backend().Isolate(name));
-    TDICT_RETURN_IF_ERROR(
-        Extend(internal::Array(std::move(isolated), name, info.dtype), crc));
-    return crc;
-  }
-  TDICT_ASSIGN_OR_RETURN(const NestedTensor nested, parent.GetNested(name));
-  for (int64_t i = 0; i < nested.size(); ++i)
-    TDICT_RETURN_IF_ERROR(Extend(internal::Array(*nested.Component(i)), crc));
+  TDICT_RETURN_IF_ERROR(ForEachPiece(leaf, [&](const Tensor& piece) {
+    crc = libdeflate_crc32(crc, piece.data(), piece.nbytes());
+    listing.on_read(piece.nbytes());
+    return absl::OkStatus();
+  }));
   return crc;
 }
 
-absl::StatusOr<TensorDict> Holder(const Entry& root) {
-  return TensorDict::Create({}, {{"", root}});
-}
-
-absl::StatusOr<std::string> Manifest(const Entry& root, std::string_view format,
-                                     bool checksums) {
+absl::StatusOr<std::string> Manifest(const Place& root,
+                                     const Listing& listing) {
   JsonWriter json;
-  json.BeginObject().Name("format").String(format).Name("root");
-  if (const auto* dict = root.As<TensorDict>()) {
-    TDICT_RETURN_IF_ERROR(WriteDict(*dict, checksums, json));
-  } else {
-    TDICT_ASSIGN_OR_RETURN(const TensorDict holder, Holder(root));
-    TDICT_RETURN_IF_ERROR(WriteEntry(holder, "", checksums, json));
-  }
+  json.BeginObject().Name("format").String(listing.format).Name("root");
+  TDICT_RETURN_IF_ERROR(WriteEntry(root.parent, root.name, listing, 0, json));
   TDICT_ASSIGN_OR_RETURN(const std::string text, json.EndObject().Finish());
   return EscapeControlCodes(text) + "\n";
 }

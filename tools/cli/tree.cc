@@ -1,7 +1,6 @@
 #include "tdict/tools/cli/tree.h"
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -19,6 +18,7 @@
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tools/cli/manifest.h"
+#include "tdict/tools/cli/progress.h"
 
 namespace tdict::cli {
 namespace {
@@ -32,14 +32,6 @@ struct Row {
   std::string note;
 };
 
-std::string Size(double bytes) {
-  constexpr std::array<std::string_view, 6> kUnits = {"B",   "KiB", "MiB",
-                                                      "GiB", "TiB", "PiB"};
-  size_t unit = 0;
-  for (; bytes >= 1024 && unit + 1 < kUnits.size(); ++unit) bytes /= 1024;
-  return absl::StrFormat("%.*f %s", unit == 0 ? 0 : 1, bytes, kUnits[unit]);
-}
-
 // Counts characters, not the bytes that continue one.
 size_t Width(std::string_view text) {
   return std::count_if(text.begin(), text.end(),
@@ -48,7 +40,7 @@ size_t Width(std::string_view text) {
 
 class Table {
  public:
-  explicit Table(bool checksums) : checksums_(checksums) {}
+  explicit Table(const Listing& listing) : listing_(listing) {}
 
   // These two return the bytes of the tensors that they list.
   absl::StatusOr<double> AddDict(const TensorDict& dict, std::string name,
@@ -86,6 +78,7 @@ class Table {
       }
     }
     rows_[row].bytes = total;
+    if (!IsListed(indent + "  ")) rows_.resize(row + 1);
     return total;
   }
 
@@ -115,8 +108,9 @@ class Table {
                std::nullopt, values->ToValue().ToString(60)};
       }
     }
-    if (checksums_ && row.bytes) {
-      TDICT_ASSIGN_OR_RETURN(const uint32_t crc, LeafCrc32(parent, key));
+    if (listing_.checksums && row.bytes && IsListed(indent)) {
+      TDICT_ASSIGN_OR_RETURN(const uint32_t crc,
+                             LeafCrc32({parent, key}, listing_));
       row.note = absl::StrFormat("crc32 %08x", crc);
     }
     return rows_.emplace_back(std::move(row)).bytes.value_or(0);
@@ -136,7 +130,7 @@ class Table {
       absl::StrAppendFormat(&text, "%s%*s  %-*s  %10s  %s", row.name,
                             name_width - std::min(Width(row.name), name_width),
                             "", type_width, row.type,
-                            row.bytes ? Size(*row.bytes) : "", row.note);
+                            row.bytes ? SizeInWords(*row.bytes) : "", row.note);
       text.erase(text.find_last_not_of(' ') + 1);
       text += '\n';
     }
@@ -144,23 +138,23 @@ class Table {
   }
 
  private:
-  bool checksums_;
+  // Each level is indented by two. What lies too deep still counts in the
+  // sizes.
+  bool IsListed(const std::string& indent) const {
+    return std::ssize(indent) / 2 - 1 <= listing_.depth;
+  }
+
+  const Listing& listing_;
   std::vector<Row> rows_;
 };
 
 }  // namespace
 
-absl::StatusOr<std::string> Tree(const Entry& root, std::string_view title,
-                                 bool checksums) {
-  Table table(checksums);
-  if (const auto* dict = root.As<TensorDict>()) {
-    TDICT_RETURN_IF_ERROR(
-        table.AddDict(*dict, Printable(title), "  ").status());
-  } else {
-    TDICT_ASSIGN_OR_RETURN(const TensorDict holder, Holder(root));
-    TDICT_RETURN_IF_ERROR(
-        table.AddEntry(holder, "", Printable(title), "").status());
-  }
+absl::StatusOr<std::string> Tree(const Place& root, std::string_view title,
+                                 const Listing& listing) {
+  Table table(listing);
+  TDICT_RETURN_IF_ERROR(
+      table.AddEntry(root.parent, root.name, Printable(title), "  ").status());
   return table.Text();
 }
 

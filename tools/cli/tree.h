@@ -5,13 +5,14 @@
 #include <string_view>
 
 #include "absl/status/statusor.h"
-#include "tdict/tensordict/tensordict.h"
+#include "tdict/tools/cli/listing.h"
+#include "tdict/tools/cli/source.h"
 
 namespace tdict::cli {
 
 // The aligned table that `tdict inspect` prints. `title` names the root.
-absl::StatusOr<std::string> Tree(const Entry& root, std::string_view title,
-                                 bool checksums);
+absl::StatusOr<std::string> Tree(const Place& root, std::string_view title,
+                                 const Listing& listing);
 
 }  // namespace tdict::cli
 

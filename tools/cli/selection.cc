@@ -1,0 +1,143 @@
+#include "tdict/tools/cli/selection.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/internal/layout.h"
+#include "tdict/tensor/internal/tensor_access.h"
+#include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/lazy_concat.h"
+#include "tdict/tensordict/lazy_stack.h"
+#include "tdict/tools/cli/notation.h"
+#include "tdict/tools/cli/projection.h"
+#include "tdict/tools/cli/source.h"
+
+namespace tdict::cli {
+namespace {
+
+using internal::Annotate;
+
+// With `in_rows`, the result has a batch dimension.
+absl::StatusOr<TensorDict> OpenSource(const Arguments& arguments,
+                                      size_t position, bool in_rows) {
+  TDICT_ASSIGN_OR_RETURN(const Entry root, OpenPath(arguments.Path(position)));
+  const auto choose = [&]() -> absl::StatusOr<TensorDict> {
+    TDICT_ASSIGN_OR_RETURN(TensorDict dict,
+                           root.kind() == EntryKind::kDict
+                               ? *root.As<TensorDict>()
+                               : TensorDict::Create({}, {{"data", root}}));
+    std::vector<Key> kept;
+    std::vector<Key> dropped;
+    for (const std::string_view text : arguments.All("key")) {
+      TDICT_ASSIGN_OR_RETURN(kept.emplace_back(), FindKey(dict, text));
+    }
+    for (const std::string_view text : arguments.All("exclude")) {
+      // A key that only some sources, or some members of a stack, have is a
+      // good one to exclude.
+      dropped.push_back(FindKey(dict, text).value_or(ParseKey(text)));
+      if (arguments.operands().size() == 2 && !StackDim(dict))
+        TDICT_RETURN_IF_ERROR(FindKey(dict, text).status());
+    }
+    if (!kept.empty()) {
+      TDICT_ASSIGN_OR_RETURN(dict, dict.Select(kept));
+    }
+    if (!dropped.empty()) {
+      TDICT_ASSIGN_OR_RETURN(dict, dict.Exclude(dropped));
+    }
+    if (!in_rows || dict.rank() > 0) return dict;
+    TDICT_ASSIGN_OR_RETURN(const int64_t rows, CommonRows(dict));
+    return Project(dict, {.rows = rows});
+  };
+  return Annotate(choose(), arguments.Operand(position));
+}
+
+// The number of its source for each row of `joined`, under `name`.
+absl::StatusOr<TensorDict> EpisodeNumbers(const TensorDict& joined,
+                                          const std::string& name) {
+  std::vector<int64_t> starts = *ConcatStarts(joined);
+  starts.push_back(joined.batch_size()[0]);
+  std::vector<TensorDict> episodes;
+  for (size_t i = 0; i + 1 < starts.size(); ++i) {
+    const Shape shape =
+        internal::WithSize(joined.batch_size(), 0, starts[i + 1] - starts[i]);
+    TDICT_ASSIGN_OR_RETURN(Tensor number,
+                           internal::Repeated(DType::kInt64, shape, i));
+    TDICT_ASSIGN_OR_RETURN(
+        episodes.emplace_back(),
+        TensorDict::Create(shape, {{name, std::move(number)}}));
+  }
+  return LazyConcat(std::move(episodes));
+}
+
+absl::StatusOr<TensorDict> Join(const Arguments& arguments, int64_t count) {
+  LazyConcatOptions options;
+  options.labels.assign(arguments.operands().begin(),
+                        arguments.operands().end() - 1);
+  TDICT_ASSIGN_OR_RETURN(
+      const TensorDict joined,
+      LazyConcat(
+          count,
+          [arguments](int64_t i) { return OpenSource(arguments, i, true); },
+          options));
+  const std::string name(arguments.Last("episode-key").value_or("episode"));
+  if (joined.Contains(name))
+    return internal::AlreadyExists("the sources already have the key ",
+                                   internal::Quote(name),
+                                   "; choose another with --episode-key");
+  TDICT_ASSIGN_OR_RETURN(const TensorDict numbers,
+                         EpisodeNumbers(joined, name));
+  return Project(joined, {.added = {{name, numbers}}});
+}
+
+absl::StatusOr<TensorDict> Cast(const TensorDict& dict,
+                                absl::Span<const std::string_view> requests) {
+  // Each applies to the tensors at and below its key, or without one to all
+  // floats.
+  std::vector<std::pair<std::optional<Key>, DType>> rules;
+  for (const std::string_view request : requests) {
+    const size_t equals = request.rfind('=');
+    TDICT_ASSIGN_OR_RETURN(const DType dtype,
+                           AsMisuse(ParseDType(request.substr(equals + 1))));
+    rules.emplace_back(std::nullopt, dtype);
+    if (equals == std::string_view::npos) continue;
+    TDICT_ASSIGN_OR_RETURN(rules.back().first,
+                           FindKey(dict, request.substr(0, equals)));
+  }
+  return Project(
+      dict, {.cast = [&](const Key& key, DType own) {
+        DType dtype = own;
+        for (const auto& [prefix, wanted] : rules) {
+          if (prefix ? key.names().subspan(0, prefix->size()) == prefix->names()
+                     : IsFloating(own))
+            dtype = wanted;
+        }
+        return dtype;
+      }});
+}
+
+}  // namespace
+
+absl::StatusOr<TensorDict> SelectSources(const Arguments& arguments) {
+  TDICT_ASSIGN_OR_RETURN(
+      const std::vector<IndexItem> rows,
+      AsMisuse(ParseIndex(arguments.Last("rows").value_or(""))));
+  const int64_t count = std::ssize(arguments.operands()) - 1;
+  const bool joins = count > 1 || arguments.Has("episode-key");
+  TDICT_ASSIGN_OR_RETURN(
+      TensorDict dict,
+      joins ? Join(arguments, count) : OpenSource(arguments, 0, !rows.empty()));
+  if (!rows.empty()) {
+    TDICT_ASSIGN_OR_RETURN(dict, Annotate(dict.Index(rows), "--rows"));
+  }
+  return arguments.Has("cast") ? Cast(dict, arguments.All("cast")) : dict;
+}
+
+}  // namespace tdict::cli
