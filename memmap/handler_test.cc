@@ -1,6 +1,8 @@
 #include "tdict/memmap/handler.h"
 
 #include <fcntl.h>
+#include <poll.h>
+#include <sys/inotify.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -98,6 +100,22 @@ TEST_F(HandlerTest, RefusesSizesThatNoMachineHas) {
   EXPECT_ERROR(kInvalidArgument, "-1", Handler::Create(-1));
   EXPECT_ERROR(kResourceExhausted, "1152921504606846976",
                Handler::Create(int64_t{1} << 60));
+}
+
+TEST_F(HandlerTest, IsFreedWhenItsOnlyOwnerIsKilled) {
+  const internal::Fd events(inotify_init());
+  EXPECT_EQ(RunInChild([&] {
+              const Handler handler = Must(Handler::Create(kMiB));
+              const std::string name =
+                  "/proc/self/fd/" + std::to_string(handler.fd());
+              ASSERT_GE(
+                  inotify_add_watch(events.get(), name.c_str(), IN_DELETE_SELF),
+                  0);
+              raise(SIGKILL);
+            }),
+            -SIGKILL);
+  pollfd freed{.fd = events.get(), .events = POLLIN};
+  EXPECT_EQ(poll(&freed, 1, /*timeout=*/60'000), 1);
 }
 
 TEST_F(HandlerTest, FailureToReserveLeaksNothing) {

@@ -1,5 +1,6 @@
 #include "tdict/memmap/memmap_tensor.h"
 
+#include <poll.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -110,6 +111,19 @@ absl::Span<std::byte> PagesOf(const Tensor& tensor) {
   const int64_t lead = (tensor.byte_offset() + extent.begin) % getpagesize();
   return absl::MakeSpan(internal::WritableData(tensor) + extent.begin - lead,
                         extent.end - extent.begin + lead);
+}
+
+// Runs one read() or write(). If `fd` does not block, waits for the poll()
+// `event`, since giving up would leave the stream in the middle of a storage.
+ssize_t WhenReady(int fd, int16_t event, absl::FunctionRef<ssize_t()> call) {
+  while (true) {
+    const ssize_t done = call();
+    if (done >= 0 || errno != EAGAIN) return done;
+    // On a socket that does block, EAGAIN is the caller's own timeout.
+    if ((fcntl(fd, F_GETFL) & O_NONBLOCK) == 0) return done;
+    pollfd watched{.fd = fd, .events = event};
+    if (poll(&watched, 1, -1) < 0) return -1;
+  }
 }
 
 }  // namespace
@@ -248,7 +262,9 @@ absl::Status WriteStorage(const Storage& storage, int fd) {
   for (absl::Span<const std::byte> rest = storage.bytes(); !rest.empty();) {
     ssize_t done = 0;
     TDICT_RETURN_IF_ERROR(internal::Perform("write", "the descriptor", [&] {
-      return done = write(fd, rest.data(), rest.size());
+      return done = WhenReady(fd, POLLOUT, [&] {
+               return write(fd, rest.data(), rest.size());
+             });
     }));
     rest.remove_prefix(done);
   }
@@ -260,7 +276,9 @@ absl::Status ReadStorage(int fd, const Storage& storage) {
   while (!rest.empty()) {
     ssize_t done = 0;
     TDICT_RETURN_IF_ERROR(internal::Perform("read", "the descriptor", [&] {
-      return done = read(fd, rest.data(), rest.size());
+      return done = WhenReady(fd, POLLIN, [&] {
+               return read(fd, rest.data(), rest.size());
+             });
     }));
     if (done == 0)
       return internal::DataLoss("the file ended with ", rest.size(), " of ",

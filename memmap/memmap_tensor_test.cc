@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <array>
 #include <cerrno>
 #include <cmath>
 #include <cstdint>
@@ -189,6 +190,17 @@ TEST_F(MemmapTest, FailureAtAnyStepLeavesNoFileOrTheWholeOne) {
   EXPECT_GE(failures, 5);
 }
 
+TEST_F(MemmapTest, FileIsCreatedWithoutFallocateRenameat2OrHardLinks) {
+  internal::SetFaultHook([](std::string_view operation) {
+    if (operation == "reserve") return EOPNOTSUPP;
+    return operation == "renameat2" || operation == "link" ? EPERM : 0;
+  });
+  constexpr int64_t kSize = (1 << 20) + 5;
+  ASSERT_OK(MemmapEmpty(kByte, {kSize}, {.path = path_}));
+  EXPECT_TRUE(ReadBytes(path_) == std::string(kSize, '\0'));
+  EXPECT_THAT(directory_.List(), ElementsAre("tensor.memmap"));
+}
+
 TEST_F(MemmapTest, BadArgumentsCreateNothing) {
   const MemmapOptions options = {.path = path_};
   EXPECT_FALSE(MemmapFull(kByte, {2}, 300, options).ok());
@@ -197,6 +209,9 @@ TEST_F(MemmapTest, BadArgumentsCreateNothing) {
       MemmapEmpty(kByte, {int64_t{1} << 40, int64_t{1} << 40}, options).ok());
   EXPECT_FALSE(MemmapNested(kByte, Table({2, -1}, 1), 0, options).ok());
   EXPECT_FALSE(MemmapStorage(-1, options).ok());
+  EXPECT_ERROR(
+      kInvalidArgument, "NUL",
+      MemmapStorage(1, {.path = directory_ / std::string("a\0b/c", 5)}));
   EXPECT_THAT(directory_.List(), IsEmpty());
 }
 
@@ -403,6 +418,19 @@ TEST_F(MemmapTest, RawBytesGoToAndFromAnOpenFile) {
   ASSERT_OK(ReadStorage(fd.get(), into.storage()));
   EXPECT_THAT(Ints(into), ElementsAre('b', 'c'));
   EXPECT_ERROR(kDataLoss, "ended", ReadStorage(fd.get(), into.storage()));
+}
+
+TEST_F(MemmapTest, RawBytesCrossAPipeThatDoesNotBlock) {
+  std::array<int, 2> ends{};
+  ASSERT_EQ(pipe2(ends.data(), O_NONBLOCK), 0);
+  const internal::Fd out(ends[0]);
+  const internal::Fd in(ends[1]);
+  const Tensor sent = Iota({100'000});
+  Child writer([&] { EXPECT_OK(WriteStorage(sent.storage(), in.get())); });
+  const Tensor got = Must(Tensor::Zeros(sent.dtype(), sent.shape()));
+  ASSERT_OK(ReadStorage(out.get(), got.storage()));
+  EXPECT_TRUE(Ints(got) == Ints(sent));
+  EXPECT_EQ(writer.Wait(), 0);
 }
 
 TEST_F(MemmapTest, AdviceReachesTheKernelForAnUnalignedView) {

@@ -32,12 +32,26 @@ namespace {
 
 std::atomic<FaultHook> fault_hook = nullptr;
 
+absl::StatusOr<FileInfo> PlainStatOf(int directory, const char* name, int flags,
+                                     std::string_view path) {
+  struct stat found{};
+  if (TEMP_FAILURE_RETRY(fstatat(directory, name, &found, flags)) != 0)
+    return ErrnoError(errno, "find", path);
+  return FileInfo{.id = {.device = found.st_dev, .inode = found.st_ino},
+                  .size = found.st_size,
+                  .mode = found.st_mode};
+}
+
 absl::StatusOr<FileInfo> StatOf(int directory, const char* name, int flags,
                                 std::string_view path) {
   struct statx found{};
-  if (statx(directory, name, flags, STATX_BASIC_STATS | STATX_BTIME, &found) !=
-      0)
+  if (TEMP_FAILURE_RETRY(statx(directory, name, flags,
+                               STATX_BASIC_STATS | STATX_BTIME, &found)) != 0) {
+    // A sandbox that does not know statx() may say EPERM.
+    if (errno == ENOSYS || errno == EPERM)
+      return PlainStatOf(directory, name, flags, path);
     return ErrnoError(errno, "find", path);
+  }
   const bool has_birth = (found.stx_mask & STATX_BTIME) != 0;
   const uint64_t birth =
       static_cast<uint64_t>(found.stx_btime.tv_sec) * 1'000'000'000 +
@@ -50,15 +64,25 @@ absl::StatusOr<FileInfo> StatOf(int directory, const char* name, int flags,
       .birth_time = has_birth ? static_cast<int64_t>(birth) : 0};
 }
 
+// A system call would stop there, and act on another path.
+absl::Status CheckNoNul(std::string_view path) {
+  if (!absl::StrContains(path, '\0')) return absl::OkStatus();
+  return Invalid("the path ", Quote(path), " has a NUL character");
+}
+
 absl::StatusOr<File> OpenFrom(int directory, const std::string& name, int flags,
                               std::string path) {
-  if (absl::StrContains(name, '\0'))
-    return Invalid("the path ", Quote(path), " has a NUL character");
+  TDICT_RETURN_IF_ERROR(CheckNoNul(path));
   int fd = -1;
   TDICT_RETURN_IF_ERROR(
       Perform((flags & O_CREAT) != 0 ? "create" : "open", path, [&] {
-        return fd = openat(directory, name.c_str(),
-                           flags | O_CLOEXEC | O_NONBLOCK, 0666);
+        fd = openat(directory, name.c_str(), flags | O_CLOEXEC | O_NONBLOCK,
+                    0666);
+        // A FIFO never says this. It means that a file server has a lease on
+        // the file, and has now been told to give it up.
+        if (fd < 0 && errno == EWOULDBLOCK)
+          fd = openat(directory, name.c_str(), flags | O_CLOEXEC, 0666);
+        return fd;
       }));
   return File(Fd(fd), std::move(path));
 }
@@ -93,6 +117,7 @@ absl::StatusOr<FileInfo> Stat(const std::string& path) {
 
 absl::StatusOr<std::string> AbsolutePath(const std::filesystem::path& path) {
   if (path.empty()) return Invalid("the path is empty");
+  TDICT_RETURN_IF_ERROR(CheckNoNul(path.native()));
   std::error_code error;
   std::string absolute = std::filesystem::absolute(path, error).string();
   if (error) return ErrnoError(error.value(), "find", path.native());
@@ -198,9 +223,18 @@ absl::Status File::Resize(int64_t size) const {
 }
 
 absl::Status File::Reserve(int64_t size) const {
-  if (size == 0) return absl::OkStatus();
-  const int error =
-      Attempt("reserve", [&] { return fallocate(fd(), 0, 0, size); });
+  // Some kernels undo an interrupted fallocate() of shared memory. Under a
+  // profiler's timer a large one would never finish, so the step shrinks.
+  constexpr int64_t kSmallestStep = 4096;
+  int error = 0;
+  for (int64_t at = 0, step = size; at < size && error == 0; at += step) {
+    step = std::min(step, size - at);
+    error = Attempt("reserve", [&] {
+      const int result = fallocate(fd(), 0, at, step);
+      if (result != 0 && errno == EINTR && step > kSmallestStep) step /= 2;
+      return result;
+    });
+  }
   if (error == 0) return absl::OkStatus();
   if (error != EOPNOTSUPP && error != ENOSYS)
     return ErrnoError(error, absl::StrCat("reserve ", size, " bytes for"),

@@ -55,7 +55,10 @@ int RenameWith(unsigned flag, const std::string& from, const std::string& to) {
 }
 
 bool IsUnsupported(int error) {
-  return error == EINVAL || error == ENOSYS || error == EOPNOTSUPP;
+  // EPERM comes from sandboxes, and from link() where there are no hard links.
+  // If it is a true refusal, the fallback meets it too.
+  return error == EINVAL || error == ENOSYS || error == EOPNOTSUPP ||
+         error == EPERM;
 }
 
 absl::Status SyncDirectory(const fs::path& path) {
@@ -207,7 +210,7 @@ absl::Status Replacement::MoveToFreeName() const {
   if (IsUnsupported(error))
     error = Attempt(
         "link", [&] { return link(staged_path().c_str(), target_.c_str()); });
-  if (error == EPERM || IsUnsupported(error))
+  if (IsUnsupported(error))
     return Stat(target_).ok() ? Taken(target_) : Rename(staged_path(), target_);
   if (error == EEXIST) return Taken(target_);
   return error == 0 ? absl::OkStatus() : ErrnoError(error, "rename", target_);
