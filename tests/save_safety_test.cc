@@ -196,6 +196,38 @@ TEST_P(SaveSafetyTest, AFullDiskIsAnErrorThatLeavesNothingBehind) {
   EXPECT_EQ(exit_code, 0);
 }
 
+TEST(SaveTest, ADirectoryIsReplacedWhereASandboxForbidsRenameat2) {
+  const TempDir temp;
+  ASSERT_OK(Save(Version(1), temp / "data"));
+  internal::SetFaultHook([](std::string_view operation) {
+    return operation == "renameat2" ? EPERM : 0;
+  });
+  EXPECT_OK(Save(Version(2), temp / "data", kReplace));
+  internal::SetFaultHook(nullptr);
+  EXPECT_EQ(VersionAt(temp / "data"), 2);
+  EXPECT_THAT(temp.List(), ElementsAre("data"));
+}
+
+TEST(SaveTest, ALargeLeafIsDeflatedThroughAFileEvenWithoutUnnamedFiles) {
+  const TempDir temp;
+  const Tensor large = Must(Tensor::Zeros(DType::kUInt8, {65 << 20}));
+  int mappings = 0;
+  internal::SetFaultHook([](std::string_view operation) {
+    return operation == "open" ? EOPNOTSUPP : 0;
+  });
+  EXPECT_OK(Save(Dict({}, {{"x", large}}), temp / "data.tdz",
+                 {.sync = false,
+                  .compression = Compression::kDeflate,
+                  .progress = [&](int64_t, int64_t) {
+                    mappings += CountMappings(temp.path().native());
+                    return absl::OkStatus();
+                  }}));
+  internal::SetFaultHook(nullptr);
+  EXPECT_GT(mappings, 0);
+  EXPECT_THAT(temp.List(), ElementsAre("data.tdz"));
+  EXPECT_EQ(Must(Verify(temp / "data.tdz")).integrity(), Integrity::kOk);
+}
+
 }  // namespace
 
 }  // namespace tdict

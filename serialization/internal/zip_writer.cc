@@ -1,6 +1,10 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
 #include <limits>
 #include <memory>
@@ -45,16 +49,29 @@ int64_t HeaderEnd(int64_t header_offset, std::string_view name) {
          kLocalExtraSize;
 }
 
+absl::StatusOr<File> CreateUnnamed(const std::filesystem::path& directory) {
+  absl::StatusOr<File> file = File::Open(directory, O_RDWR | O_TMPFILE);
+  if (file.ok()) return file;
+  // NFS, for one, lacks O_TMPFILE.
+  std::string path = directory / ".tdict-XXXXXX";
+  int fd = -1;
+  TDICT_RETURN_IF_ERROR(Perform(
+      "create", path, [&] { return fd = mkostemp(path.data(), O_CLOEXEC); }));
+  unlink(path.c_str());
+  return File(Fd(fd), path);
+}
+
 // libdeflate needs all its input and output at once. Beyond a size, that room
 // is an unnamed file beside the target, which the kernel can page out.
 absl::StatusOr<Storage> Scratch(int64_t size, const File& target) {
   if (size <= 2 * kDeflateGroupBytes) return Storage::Empty(size);
   const absl::StatusOr<File> file =
-      File::Open(std::filesystem::path(target.path()).parent_path().string(),
-                 O_RDWR | O_TMPFILE);
+      CreateUnnamed(std::filesystem::path(target.path()).parent_path());
   if (!file.ok()) return Storage::Empty(size);
   TDICT_RETURN_IF_ERROR(file->Reserve(size));
-  return LoadFile(*file, {}, size, {.access = Access::kReadWrite});
+  const absl::StatusOr<Storage> mapped =
+      LoadFile(*file, {}, size, {.access = Access::kReadWrite});
+  return mapped.ok() ? mapped : Storage::Empty(size);
 }
 
 struct Deflated {
