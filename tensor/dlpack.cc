@@ -17,6 +17,9 @@ namespace {
 
 using internal::Invalid;
 
+static_assert(DLPACK_MAJOR_VERSION == 1 && DLPACK_MINOR_VERSION >= 1,
+              "tdict needs the float8 codes of DLPack 1.1");
+
 DLDataType ToDLType(DType given) {
   const DType dtype = Carrier(given);
   DLDataTypeCode code = dtype >= DType::kInt8 ? kDLInt : kDLUInt;
@@ -77,9 +80,11 @@ std::shared_ptr<Managed> Own(Managed* managed) {
 
 absl::StatusOr<Tensor> Import(const DLTensor& source, bool read_only,
                               std::shared_ptr<void> owner) {
-  // Pinned memory belongs to a GPU runtime, but the CPU can use it.
+  // Pinned and managed memory belong to a GPU runtime, but the CPU can use
+  // them.
   const DLDeviceType device = source.device.device_type;
-  if (device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost) {
+  if (device != kDLCPU && device != kDLCUDAHost && device != kDLROCMHost &&
+      device != kDLCUDAManaged) {
     return Invalid("the DLPack tensor is on device type ",
                    static_cast<int>(device), ", not in CPU memory");
   }

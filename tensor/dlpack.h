@@ -11,6 +11,9 @@ namespace tdict {
 
 // The result keeps the storage alive until its consumer calls its deleter. A
 // read-only tensor is flagged so. Quantized dtypes go as their carriers.
+//
+// Strides go as they are. PyTorch cannot take a negative one, and some versions
+// abort, so Clone() a reversed view for it.
 DLManagedTensorVersioned* ToDLPack(const Tensor& tensor);
 
 // For consumers older than DLPack 1.0. It has no flag for a read-only tensor,

@@ -54,6 +54,14 @@ TEST_F(Foreign, KeepsItsOffsetNegativeStridesAndReadOnlyFlag) {
   EXPECT_ERROR(kFailedPrecondition, "read-only", tensor.Fill(0));
 }
 
+TEST_F(Foreign, MayHaveALaterMinorVersionOrMemoryThatAGpuShares) {
+  managed_.version.minor = 99;
+  for (const DLDeviceType device : {kDLCUDAHost, kDLROCMHost, kDLCUDAManaged}) {
+    managed_.dl_tensor.device.device_type = device;
+    EXPECT_EQ(Ints(Must(FromDLPack(&managed_))), (Values{0, 1, 2, 3, 4, 5}));
+  }
+}
+
 TEST_F(Foreign, IsDeletedAtOnceIfItIsRefused) {
   const DLTensor good = managed_.dl_tensor;
   const auto import = [&] {
