@@ -179,6 +179,21 @@ TEST_P(Conformance, SourceOfAWriteMayOverlapItsTarget) {
   EXPECT_TRUE(Holds(dict, {4, 3}, {2, 1, 0, 2, 1, 0, 5, 4, 3, 8, 7, 6}));
 }
 
+TEST_P(Conformance, SourceOfAWriteMaySwapTwoChildrenOfItsTarget) {
+  const TensorDict dict =
+      Make(Dict({2, 2}, {{{"a", "x"}, Iota({2, 2})},
+                         {{"b", "x"}, Iota({2, 2}, DType::kInt64, 4)}}));
+  const TensorDict swapped = Dict(
+      {2, 2}, {{"a", Must(dict.GetDict("b"))}, {"b", Must(dict.GetDict("a"))}});
+  ASSERT_OK(dict.Write(swapped));
+  EXPECT_EQ(IntsAt(dict, {"a", "x"}), Range(4, 8));
+  EXPECT_EQ(IntsAt(dict, {"b", "x"}), Range(0, 4));
+  ASSERT_OK(dict.Scatter({1}, Must(swapped.Index({Slice(1, 2)}))));
+  ASSERT_OK(dict.WriteAt({0}, Must(swapped.Index({0}))));
+  EXPECT_EQ(IntsAt(dict, {"a", "x"}), Range(0, 4));
+  EXPECT_EQ(IntsAt(dict, {"b", "x"}), Range(4, 8));
+}
+
 TEST_P(Conformance, WriteChecksEveryLeafBeforeItChangesAny) {
   const TensorDict dict = Sample();
   const std::vector<std::pair<Key, Entry>> faults = {
