@@ -1,6 +1,7 @@
 #include "tdict/tensor/storage.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -121,6 +122,9 @@ absl::Status Storage::Resize(int64_t size) {
   if (backing_.use_count() > 1)
     return internal::Precondition(
         "cannot resize a storage that a tensor or another handle is using");
+  // use_count() is a relaxed load, and another thread may have just written
+  // through a handle that it then dropped.
+  std::atomic_thread_fence(std::memory_order_acquire);
   TDICT_ASSIGN_OR_RETURN(Storage resized, Zeros(size));
   if (!backing_) {
     *this = std::move(resized);

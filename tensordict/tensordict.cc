@@ -42,8 +42,9 @@ auto WithParent(const TensorDict& root, const Key& key, const Use& use)
 template <typename T>
 absl::StatusOr<T> GetAs(const TensorDict& dict, const Key& key,
                         EntryKind wanted) {
+  // A child must pass through Get(), which notes its depth.
   if (const MemoryBackend* memory = MemoryBackend::Of(dict);
-      memory != nullptr && key.size() == 1) {
+      memory != nullptr && key.size() == 1 && wanted != EntryKind::kDict) {
     const Entry* entry = memory->Find(key.names()[0]);
     if (entry != nullptr && entry->kind() == wanted) return *entry->As<T>();
   }

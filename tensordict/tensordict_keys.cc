@@ -1,4 +1,5 @@
 // The methods of TensorDict that bind, move and drop keys.
+#include <algorithm>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -99,8 +100,11 @@ class Binding {
     if (const auto* child = entry.As<TensorDict>()) {
       absl::flat_hash_set<const Backend*> receivers;
       CollectReceivers(parent, receivers);
-      TDICT_RETURN_IF_ERROR(
-          CheckNesting(*child, parent.backend().depth + 1, receivers));
+      int depth = 0;
+      for (const Backend* receiver : receivers)
+        depth =
+            std::max(depth, receiver->depth.load(std::memory_order_relaxed));
+      TDICT_RETURN_IF_ERROR(CheckNesting(*child, depth + 1, receivers));
     }
     if (MemoryBackend::Of(parent) == nullptr)
       TDICT_RETURN_IF_ERROR(

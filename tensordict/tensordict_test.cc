@@ -2,6 +2,8 @@
 
 #include "tdict/tensordict/tensordict.h"
 
+#include <sys/stat.h>
+
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -12,10 +14,12 @@
 #include <vector>
 
 #include "absl/container/flat_hash_set.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "gtest/gtest.h"
+#include "tdict/memmap/memmap_tensor.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/testing/dicts.h"
 #include "tdict/testing/matchers.h"
@@ -83,6 +87,11 @@ TEST(ValueTest, PrintsLikeJsonAndStaysShort) {
   EXPECT_EQ(*object.Find("a"), Value(true));
   EXPECT_EQ(object.Find("c"), nullptr);
   EXPECT_LT(Value(List(10000, Value("text"))).ToString().size(), 120U);
+}
+
+TEST(ValueTest, AWholeFloatDoesNotPrintLikeAnInteger) {
+  EXPECT_EQ(Value(List{1, 1.0, -0.0, 0.25, 1e30, std::nan("")}).ToString(),
+            "[1, 1.0, -0.0, 0.25, 1e+30, nan]");
 }
 
 TEST(TensorDictTest, SetCopiesNothingAndHandlesAlias) {
@@ -161,6 +170,97 @@ TEST(TensorDictTest, OneElementIsWrittenWhateverTheStridesAndOverlap) {
   EXPECT_THAT(Ints(tensor), ElementsAre(10, 12, 11, 13, 12, 11, 13, 10));
 }
 
+// Leaves {0, 1}, {2, 3} and so on, and a dict that has each under the key of
+// the next.
+std::pair<TensorDict, TensorDict> AndRotated(int64_t leaves) {
+  TensorDict dict = Dict({2});
+  TensorDict rotated = Dict({2});
+  for (int64_t i = 0; i < leaves; ++i)
+    Must(dict.Set(absl::StrCat(i), Iota({2}, DType::kInt64, 2 * i)));
+  for (int64_t i = 0; i < leaves; ++i) {
+    Must(rotated.Set(absl::StrCat(i),
+                     Must(dict.Get(absl::StrCat((i + leaves - 1) % leaves)))));
+  }
+  return {dict, rotated};
+}
+
+TEST(TensorDictTest, SourceMayHoldTheLeavesOfItsTargetUnderOtherKeys) {
+  using Writer = absl::Status (*)(TensorDict&, const TensorDict&);
+  const std::vector<Writer> writers = {
+      [](TensorDict& to, const TensorDict& from) { return to.Write(from); },
+      [](TensorDict& to, const TensorDict& from) {
+        return to.WriteAt({Slice()}, from);
+      },
+      [](TensorDict& to, const TensorDict& from) {
+        return to.Scatter({0, 1}, from);
+      },
+      [](TensorDict& to, const TensorDict& from) {
+        return from.GatherInto({0, 1}, to);
+      },
+      [](TensorDict& to, const TensorDict& from) {
+        Must(to.WriteAt({0}, Must(from.Index({0}))));
+        return to.WriteAt({1}, Must(from.Index({1})));
+      }};
+  for (const int64_t leaves : {2, 3, 200}) {
+    for (size_t w = 0; w < writers.size(); ++w) {
+      auto [dict, rotated] = AndRotated(leaves);
+      ASSERT_OK(writers[w](dict, rotated));
+      for (int64_t i = 0; i < leaves; ++i) {
+        ASSERT_THAT(IntsAt(dict, absl::StrCat((i + 1) % leaves)),
+                    ElementsAre(2 * i, 2 * i + 1))
+            << leaves << " leaves, writer " << w;
+      }
+    }
+  }
+}
+
+TEST(TensorDictTest, NestedAndNonTensorLeavesCanBeSwappedByAWrite) {
+  const NestedTensor steps = Steps();
+  const NestedTensor zeros =
+      Must(steps.WithValues(Must(Tensor::Zeros(DType::kInt64, {6}))));
+  const NonTensor letters = Tags({"a", "b", "c"});
+  const NonTensor numbers = Tags({1, 2, 3});
+  const TensorDict dict = Dict({3}, {{"s", steps},
+                                     {{"in", "s"}, zeros},
+                                     {"t", letters},
+                                     {{"in", "t"}, numbers}});
+  ASSERT_OK(dict.Write(Dict({3}, {{"s", zeros}, {{"in", "s"}, steps}})));
+  EXPECT_THAT(ValuesAt(dict, "s"), ElementsAre(0, 0, 0, 0, 0, 0));
+  EXPECT_THAT(ValuesAt(dict, {"in", "s"}), ElementsAre(0, 10, 11, 20, 21, 22));
+  ASSERT_OK(dict.Write(Dict({3}, {{"t", numbers}, {{"in", "t"}, letters}})));
+  EXPECT_EQ(Must(dict.GetValue("t")), Value(List{1, 2, 3}));
+  EXPECT_EQ(Must(dict.GetValue({"in", "t"})), Value(List{"a", "b", "c"}));
+}
+
+TEST(TensorDictTest, LeavesOfTwoMappingsOfOneFileCanBeSwappedByAWrite) {
+  const Tensor first = Must(MemmapFrom(Iota({2, 1})));
+  const Tensor second =
+      Must(MapTensor(Must(HandlerOf(first.storage())), DType::kInt64, {2, 1}));
+  const TensorDict dict =
+      Dict({1}, {{"a", Must(first.Index({0}))}, {"b", Must(first.Index({1}))}});
+  const TensorDict swapped = Dict(
+      {1}, {{"a", Must(second.Index({1}))}, {"b", Must(second.Index({0}))}});
+  ASSERT_OK(dict.Write(swapped));
+  EXPECT_THAT(Ints(first), ElementsAre(1, 0));
+  ASSERT_OK(dict.WriteAt({0}, Must(swapped.Index({0}))));
+  EXPECT_THAT(Ints(first), ElementsAre(0, 1));
+}
+
+TEST(TensorDictTest, WritingADictToItselfCopiesNothing) {
+  for (const int leaves : {2, 64}) {
+    const Tensor all =
+        Must(MemmapEmpty(DType::kUInt8, {leaves, 100}, {.sparse = true}));
+    TensorDict dict = Dict({100});
+    for (int i = 0; i < leaves; ++i)
+      Must(dict.Set(absl::StrCat(i), Must(all.Index({i}))));
+    EXPECT_OK(dict.Write(dict));
+    // A sparse region gains a block for each page that is touched.
+    struct stat info{};
+    ASSERT_EQ(fstat(Must(HandlerOf(all.storage())).fd(), &info), 0);
+    EXPECT_EQ(info.st_blocks, 0);
+  }
+}
+
 TEST(TensorDictTest, ViewSharesMemoryWhereStridesAllow) {
   const Tensor tensor = Iota({2, 3, 2});
   const Tensor viewed =
@@ -236,6 +336,20 @@ TEST(TensorDictTest, DepthIsLimitedHoweverTheTreeGrows) {
        levels < 2 * kMaxDepth && bottom.Set("a", next).ok(); ++levels)
     bottom = std::exchange(next, TensorDict());
   EXPECT_NEAR(levels, kMaxDepth, 1);
+}
+
+TEST(TensorDictTest, CopiesAndViewsAreAsDeepAsTheirOriginal) {
+  const Key half(std::vector<std::string>(kMaxDepth / 2 + 1, "a"));
+  const TensorDict dict = Dict({1}, {{half, Dict({1})}});
+  for (const TensorDict& derived :
+       {Must(dict.Clone()), Must(dict.ShallowCopy()), Must(dict.Gather({0})),
+        Must(dict.Index({Slice()})), Must(Cat({dict}))}) {
+    TensorDict bottom = Must(derived.GetDict(half));
+    EXPECT_ERROR(kInvalidArgument, "deeper", bottom.Set(half, Dict({1})));
+    EXPECT_OK(bottom.Set("b", Dict({1})));
+    // On its own, a copy of the lowest dict has all the room again.
+    EXPECT_OK(Must(bottom.Clone()).Set(half, Dict({1})));
+  }
 }
 
 TEST(TensorDictTest, KeysThatWouldCollideAreRefused) {

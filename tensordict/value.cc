@@ -42,7 +42,11 @@ void Append(const Value& value, size_t limit, std::string& text) {
   } else if (const auto* integer = value.As<int64_t>()) {
     absl::StrAppend(&text, *integer);
   } else if (const auto* number = value.As<double>()) {
-    text += Scalar(*number).ToString();
+    const std::string digits = Scalar(*number).ToString();
+    text += digits;
+    // Otherwise it would look like the integer, to which it is not equal.
+    if (digits.find_first_not_of("-0123456789") == std::string::npos)
+      text += ".0";
   } else if (const auto* flag = value.As<bool>()) {
     text += *flag ? "true" : "false";
   } else {

@@ -110,6 +110,30 @@ TEST_P(Conformance, SetReplacesALeafOrAWholeChild) {
   EXPECT_EQ(KeysOf(dict.GetDict("next")), "done");
 }
 
+TEST_P(Conformance, SetMayPutADictWhereALeafWas) {
+  TensorDict dict = Sample();
+  ASSERT_OK(dict.Set("obs", Dict({4, 3}, {{"x", Iota({4, 3})}})));
+  EXPECT_EQ(IntsAt(dict, {"obs", "x"}), Range(0, 12));
+}
+
+TEST_P(Conformance, MissingParentDoesNotTakeTheBatchSizeOfItsChild) {
+  TensorDict dict = Sample();
+  ASSERT_OK(dict.Set({"x", "y"}, Dict({4, 3, 5}, {{"z", Iota({4, 3, 5})}})));
+  const TensorDict parent = Must(dict.GetDict("x"));
+  EXPECT_EQ(parent.batch_size(), Shape({4, 3}));
+  EXPECT_EQ(Must(parent.GetDict("y")).batch_size(), Shape({4, 3, 5}));
+  EXPECT_EQ(Must(dict.GetDict({"x", "y"})).batch_size(), Shape({4, 3, 5}));
+}
+
+TEST_P(Conformance, RenamedChildDoesNotComeBackWithItsOldName) {
+  TensorDict dict = Sample();
+  ASSERT_OK(dict.GetDict("next"));
+  ASSERT_OK(dict.Rename("next", "later"));
+  ASSERT_OK(dict.Set({"next", "done"}, Iota({4, 3})));
+  EXPECT_EQ(KeysOf(dict.GetDict("next")), "done");
+  EXPECT_EQ(KeysOf(dict.GetDict("later")), "obs");
+}
+
 TEST_P(Conformance, RefusedSetLeavesNoParentBehind) {
   TensorDict dict = Sample();
   EXPECT_ERROR(kInvalidArgument, "[4, 3]",

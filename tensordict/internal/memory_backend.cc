@@ -1,6 +1,7 @@
 #include "tdict/tensordict/internal/memory_backend.h"
 
 #include <algorithm>
+#include <atomic>
 #include <bit>
 #include <cstddef>
 #include <cstdint>
@@ -40,6 +41,18 @@ inline bool SameName(std::string_view a, std::string_view b) {
 void NoteIfChild(const Entry& entry) {
   if (const auto* child = entry.As<TensorDict>())
     child->backend().was_child.store(true, std::memory_order_relaxed);
+}
+
+// Copies and views are built from the leaves up, so their children learn how
+// deep they lie only when they are handed out.
+void NoteDepth(const TensorDict& dict, int depth) {
+  Backend& backend = dict.backend();
+  if (backend.depth.load(std::memory_order_relaxed) >= depth) return;
+  backend.depth.store(depth, std::memory_order_relaxed);
+  if (backend.kind == Backend::Kind::kMemory) return;
+  backend.ForEachHeld([&](const TensorDict& member, int down) {
+    NoteDepth(member, depth + down);
+  });
 }
 
 absl::Status InKey(const absl::Status& status, std::string_view name) {
@@ -96,6 +109,9 @@ KeyTable& MemoryBackend::OwnKeys() {
   if (keys_.use_count() != 1)
     keys_ = keys_ ? std::make_shared<KeyTable>(*keys_)
                   : std::make_shared<KeyTable>();
+  // use_count() is a relaxed load, and another thread may have just read the
+  // table through a view that it then dropped.
+  std::atomic_thread_fence(std::memory_order_acquire);
   return *keys_;
 }
 
@@ -145,8 +161,11 @@ absl::StatusOr<EntryInfo> MemoryBackend::Describe(std::string_view name) const {
 }
 
 absl::StatusOr<Entry> MemoryBackend::Get(std::string_view name) const {
-  if (const Entry* found = Find(name)) return *found;
-  return NoSuchKey(name);
+  const Entry* found = Find(name);
+  if (found == nullptr) return NoSuchKey(name);
+  if (const auto* child = found->As<TensorDict>())
+    NoteDepth(*child, depth.load(std::memory_order_relaxed) + 1);
+  return *found;
 }
 
 absl::Status MemoryBackend::Set(std::string_view name, Entry entry,
