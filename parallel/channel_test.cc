@@ -88,6 +88,29 @@ TEST_F(ChannelTest, ViewOfViewArrivesWithItsOwnElements) {
   }
 }
 
+TEST_F(ChannelTest, MappedTensorsArriveOverTheSameBytesHoweverTheyWereMade) {
+  const Tensor shapes = Iota({2, 1}, DType::kInt64, 1);
+  for (const std::filesystem::path& path :
+       {std::filesystem::path(), directory_ / "t"}) {
+    const MemmapOptions options = {.path = path,
+                                   .if_exists = IfExists::kReplace};
+    const Tensor over_storage = Must(Tensor::FromStorage(
+        Must(MemmapStorage(24, options)), DType::kInt64, {2}, 8));
+    Must(Pass(over_storage).Fill(7));
+    EXPECT_THAT(Ints(over_storage), ElementsAre(7, 7));
+
+    const NestedTensor nested =
+        Must(MemmapNested(DType::kInt8, shapes, 0, options));
+    const NestedTensor got =
+        Must(Pass(Dict({2}, {{"n", nested}})).GetNested("n"));
+    Must(Must(got.Component(1)).Fill(7));
+    EXPECT_THAT(Ints(nested.values()), ElementsAre(0, 7, 7));
+
+    EXPECT_THAT(Pass(Must(MemmapEmpty(DType::kInt8, {0, 3}, options))).shape(),
+                ElementsAre(0, 3));
+  }
+}
+
 // A dict of batch size [4, 3], of the kind that `kind` numbers.
 TensorDict MakeDict(int kind, const std::filesystem::path& path) {
   TensorDict dict = Dict(

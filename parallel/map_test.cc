@@ -1,12 +1,15 @@
 #include "tdict/parallel/map.h"
 
+#include <pthread.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
+#include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <map>
 #include <optional>
 #include <random>
@@ -319,6 +322,30 @@ TEST(WorkerPool, AWorkerKilledAtAnyMomentNeverHangsTheMap) {
         kAborted, "signal 9",
         pool.Map("odd", endless, {.chunk_size = 1, .progress = start_killer}));
   }
+}
+
+TEST(MapOnThreads, RunningOutOfThreadsIsAnError) {
+  EXPECT_EQ(RunInChild([] {
+              // No thread can have a stack of this size.
+              pthread_attr_t attributes;
+              pthread_attr_init(&attributes);
+              pthread_attr_setstacksize(&attributes, size_t{1} << 60);
+              ASSERT_EQ(pthread_setattr_default_np(&attributes), 0);
+              const auto echo = [](const MapTask& task) { return task.input; };
+              const TensorDict input = Dict({2}, {{"x", Iota({2})}});
+              EXPECT_ERROR(kResourceExhausted, "thread",
+                           Map(echo, input, {.threads = 2}));
+              EXPECT_OK(Map(echo, input, {.threads = 1}));
+            }),
+            0);
+}
+
+TEST(WorkerPool, StartsInAProcessWithNoEnvironment) {
+  EXPECT_EQ(RunInChild([] {
+              clearenv();
+              EXPECT_OK(WorkerPool::Start(1));
+            }),
+            0);
 }
 
 TEST(WorkerPool, BusyWorkersEndWhenTheirOwnerIsKilled) {

@@ -29,6 +29,7 @@ absl::Status CheckTag(int tag) {
 
 absl::StatusOr<Request> Request::Send(const TensorDict& dict, int destination,
                                       int tag, MPI_Comm comm) {
+  TDICT_RETURN_IF_ERROR(internal::CheckCommunicator(comm));
   TDICT_RETURN_IF_ERROR(internal::CheckRank(destination, comm));
   TDICT_RETURN_IF_ERROR(CheckTag(tag));
   const absl::StatusOr<Storage> bytes = internal::PackDict(dict);
@@ -42,6 +43,7 @@ absl::StatusOr<Request> Request::Send(const TensorDict& dict, int destination,
 }
 
 absl::StatusOr<Request> Request::Receive(int source, int tag, MPI_Comm comm) {
+  TDICT_RETURN_IF_ERROR(internal::CheckCommunicator(comm));
   if (source != MPI_ANY_SOURCE)
     TDICT_RETURN_IF_ERROR(internal::CheckRank(source, comm));
   if (tag != MPI_ANY_TAG) TDICT_RETURN_IF_ERROR(CheckTag(tag));

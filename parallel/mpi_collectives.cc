@@ -82,6 +82,7 @@ std::string Describe(std::string_view call,
 absl::StatusOr<Storage> BroadcastPacked(const TensorDict& dict, int root,
                                         absl::Status ready,
                                         std::string_view call, MPI_Comm comm) {
+  TDICT_RETURN_IF_ERROR(internal::CheckCommunicator(comm));
   const bool is_root = RankIn(comm) == root;
   absl::StatusOr<Storage> bytes =
       is_root ? internal::PackDict(dict) : Storage();
@@ -215,6 +216,7 @@ absl::Status Combine(const Tensor& flat, Op op, std::optional<int> root,
 
 absl::Status ReduceTo(const TensorDict& dict, Op op, std::optional<int> root,
                       MPI_Comm comm) {
+  TDICT_RETURN_IF_ERROR(internal::CheckCommunicator(comm));
   constexpr std::array<std::string_view, 4> kOpNames = {"sum", "product", "min",
                                                         "max"};
   const std::string call =

@@ -3,15 +3,11 @@
 
 #include "tdict/parallel/mpi.h"
 
-#include <dlfcn.h>
 #include <mpi.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <cstdio>
 #include <cstdlib>
-#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
@@ -20,8 +16,11 @@
 #include "gtest/gtest.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tensordict/ops.h"
+#include "tdict/tensordict/share.h"
 #include "tdict/testing/dicts.h"
 #include "tdict/testing/matchers.h"
+#include "tdict/testing/mpi_job.h"
+
 namespace {
 int sends = 0;
 int reductions = 0;
@@ -218,6 +217,36 @@ TEST_F(MpiTest, AReceiverLearnsOfAMismatchOrAFailedSend) {
   EXPECT_ERROR(kOutOfRange, "tag -5", Send(Sample(0), 0, -5, comm_));
 }
 
+TEST_F(MpiTest, ACommunicatorThatCannotBeUsedIsAnErrorAndNotTheEndOfTheJob) {
+  MPI_Comm side = MPI_COMM_NULL;
+  MPI_Comm_split(comm_, int{rank_ > 0}, 0, &side);
+  MPI_Comm between = MPI_COMM_NULL;
+  MPI_Intercomm_create(side, 0, comm_, int{rank_ == 0}, 0, &between);
+  const TensorDict dict = Sample(rank_);
+  for (MPI_Comm comm : {MPI_Comm{MPI_COMM_NULL}, between}) {
+    EXPECT_ERROR(kInvalidArgument, "communicator", Send(dict, 0, 0, comm));
+    EXPECT_ERROR(kInvalidArgument, "communicator",
+                 Receive(MPI_ANY_SOURCE, 0, comm));
+    EXPECT_ERROR(kInvalidArgument, "communicator", Broadcast(dict, 0, comm));
+    EXPECT_ERROR(kInvalidArgument, "communicator",
+                 AllReduce(dict, Op::kSum, comm));
+  }
+  MPI_Comm_free(&between);
+  MPI_Comm_free(&side);
+}
+
+TEST_F(MpiTest, MappedLeavesAreSentWrittenAndReducedInPlace) {
+  const TensorDict dict = Must(Share(Sample(rank_)));
+  ASSERT_OK(AllReduce(dict, Op::kSum, comm_));
+  EXPECT_THAT(IntsAt(dict, "x"), ElementsAre(30, 33));
+  if (rank_ == 0) Must(Send(Must(Share(Sample(5))), 1, 0, comm_));
+  if (rank_ == 1) {
+    EXPECT_OK(ReceiveInto(dict, 0, 0, comm_));
+    EXPECT_THAT(IntsAt(dict, "x"), ElementsAre(50, 51));
+  }
+  EXPECT_TRUE(Must(dict.GetTensor("x")).storage().is_shared());
+}
+
 TEST_F(MpiTest, MoreThanTwoGibibytesArriveWithBothEnds) {
   constexpr int64_t kSize = (int64_t{1} << 31) + 5;
   if (rank_ == 0) {
@@ -231,34 +260,16 @@ TEST_F(MpiTest, MoreThanTwoGibibytesArriveWithBothEnds) {
   }
 }
 
-// The launcher of the MPI that this program is linked with, which is in the
-// bin/ of some directory above the library.
-std::string FindLauncher() {
-  Dl_info library{};
-  dladdr(dlsym(RTLD_NEXT, "PMPI_Init"), &library);
-  std::filesystem::path at =
-      library.dli_fname != nullptr ? library.dli_fname : "/";
-  for (; at.has_relative_path(); at = at.parent_path()) {
-    if (std::filesystem::exists(at / "bin/mpiexec")) return at / "bin/mpiexec";
-  }
-  return "mpiexec";
-}
-
 }  // namespace
 
 }  // namespace tdict::mpi
 
 int main(int argc, char** argv) {
   if (std::getenv("PMI_RANK") == nullptr) {
-    setenv("UCX_TLS", "self,sm", 1);
-    const std::string launcher = tdict::mpi::FindLauncher();
-    std::vector<const char*> command = {
-        launcher.c_str(), "-hosts", "127.0.0.1", "-launcher",
-        "fork",           "-n",     "3"};
-    command.insert(command.end(), argv, argv + argc + 1);
-    execvp(launcher.c_str(), const_cast<char**>(command.data()));
-    std::perror(launcher.c_str());
-    return 1;
+    // No test can run outside MPI, so this is checked on the way in.
+    if (!absl::IsFailedPrecondition(tdict::mpi::Send({}, 0, 0, MPI_COMM_WORLD)))
+      return 1;
+    tdict::ExecMpiJob(3, {argv, argv + argc});
   }
   // The ranks would all write these files.
   for (const char* name : {"XML_OUTPUT_FILE", "TEST_PREMATURE_EXIT_FILE"})

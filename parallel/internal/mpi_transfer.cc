@@ -148,6 +148,24 @@ absl::Status MpiStatus(int code) {
       absl::StrCat("MPI failed: ", std::string_view(text.data(), length)));
 }
 
+absl::Status CheckCommunicator(MPI_Comm comm) {
+  int started = 0;
+  int ended = 0;
+  MPI_Initialized(&started);
+  MPI_Finalized(&ended);
+  if (started == 0 || ended != 0)
+    return Precondition(
+        "MPI can be used only between MPI_Init() and MPI_Finalize()");
+  if (comm == MPI_COMM_NULL)
+    return Invalid("the communicator is MPI_COMM_NULL");
+  int is_inter = 0;
+  TDICT_RETURN_IF_ERROR(MpiStatus(MPI_Comm_test_inter(comm, &is_inter)));
+  return is_inter == 0 ? absl::OkStatus()
+                       : Invalid(
+                             "an intercommunicator is not supported; use "
+                             "MPI_Intercomm_merge()");
+}
+
 absl::Status CheckRank(int rank, MPI_Comm comm) {
   int size = 0;
   TDICT_RETURN_IF_ERROR(MpiStatus(MPI_Comm_size(comm, &size)));

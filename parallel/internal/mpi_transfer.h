@@ -18,6 +18,10 @@ namespace tdict::internal {
 // error handler that returns.
 absl::Status MpiStatus(int code);
 
+// Refuses what MPI would answer by ending the job: a call before MPI_Init() or
+// after MPI_Finalize(), MPI_COMM_NULL, and an intercommunicator.
+absl::Status CheckCommunicator(MPI_Comm comm);
+
 // Refuses a rank that `comm` does not have.
 absl::Status CheckRank(int rank, MPI_Comm comm);
 

@@ -33,7 +33,9 @@ int SpawnSelf(int channel, pid_t& pid) {
   const int inherited = channel == 3 ? 4 : 3;
   std::string setting = absl::StrCat(kWorkerVariable, "=", inherited);
   std::vector<char*> environment = {setting.data()};
-  for (char** variable = environ; *variable != nullptr; ++variable)
+  // After clearenv() there is no list at all.
+  for (char** variable = environ; variable != nullptr && *variable != nullptr;
+       ++variable)
     environment.push_back(*variable);
   environment.push_back(nullptr);
   const std::array<char*, 2> arguments = {program_invocation_name, nullptr};

@@ -1,8 +1,9 @@
 #include "tdict/parallel/internal/worker_threads.h"
 
+#include <pthread.h>
+
 #include <mutex>
 #include <optional>
-#include <thread>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -28,9 +29,20 @@ absl::Status WorkerThreads::Assign(Assignment assignment) {
   const int worker = assignment.task.worker;
   Slot& slot = slots_[worker];
   const std::scoped_lock lock(mutex_);
+  if (size() > 1 && !slot.thread) {
+    slot.owner = this;
+    const auto run = [](void* argument) -> void* {
+      Slot* const own = static_cast<Slot*>(argument);
+      own->owner->Serve(static_cast<int>(own - own->owner->slots_.data()));
+      return nullptr;
+    };
+    pthread_t thread{};
+    if (pthread_create(&thread, nullptr, run, &slot) != 0)
+      return Exhausted("cannot start thread ", worker + 1, " of ", size(),
+                       "; lower JobOptions::threads");
+    slot.thread = thread;
+  }
   slot.next = std::move(assignment);
-  if (size() > 1 && !slot.thread.joinable())
-    slot.thread = std::thread(&WorkerThreads::Serve, this, worker);
   slot.wake.notify_one();
   return absl::OkStatus();
 }
@@ -53,7 +65,8 @@ void WorkerThreads::Abandon() {
   }
   for (Slot& slot : slots_) {
     slot.wake.notify_one();
-    if (slot.thread.joinable()) slot.thread.join();
+    if (slot.thread) pthread_join(*slot.thread, nullptr);
+    slot.thread.reset();
   }
 }
 

@@ -1,11 +1,12 @@
 #ifndef TDICT_PARALLEL_INTERNAL_WORKER_THREADS_H_
 #define TDICT_PARALLEL_INTERNAL_WORKER_THREADS_H_
 
+#include <pthread.h>
+
 #include <condition_variable>
 #include <deque>
 #include <mutex>
 #include <optional>
-#include <thread>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -32,7 +33,9 @@ class WorkerThreads final : public Workers {
   struct Slot {
     std::optional<Assignment> next;
     std::condition_variable wake;
-    std::thread thread;
+    // Not a std::thread, which throws when none can be had.
+    std::optional<pthread_t> thread;
+    WorkerThreads* owner = nullptr;
   };
 
   void Serve(int worker);
