@@ -20,6 +20,7 @@
 #include "tdict/testing/dicts.h"
 #include "tdict/testing/matchers.h"
 #include "tdict/testing/process.h"
+#include "tdict/testing/samples.h"
 
 namespace tdict {
 namespace {
@@ -101,6 +102,31 @@ TEST_F(H5Dict, KeepsBatchSizesNamesAndTheOrderOfKeys) {
   EXPECT_EQ(file.batch_size(), Shape({4}));
   EXPECT_EQ(Must(file.GetDict("hollow")).batch_size(), Shape({4, 5}));
   EXPECT_EQ(Must(file.GetDict("a")).names(), DimNames({"time", std::nullopt}));
+}
+
+TEST_F(H5Dict, ReadsTheFixtureOfVersionOne) {
+  const std::filesystem::path fixture = "tests/fixtures/v1/data.h5";
+  const TensorDict expected = SampleDict({.lazy_stacks = false});
+  const TensorDict file = Must(OpenH5(fixture));
+  EXPECT_TRUE(Must(Identical(file, expected))) << file.ToString();
+  EXPECT_EQ(KeysOf(file), KeysOf(expected));
+  EXPECT_EQ(file.names(), DimNames({"time"}));
+  EXPECT_EQ(Must(file.Describe("half")).dtype, DType::kBFloat16);
+  EXPECT_EQ(Must(file.GetNested("strided")).ragged_axis(), std::nullopt);
+  EXPECT_EQ(Must(file.GetNested("sideways")).ragged_axis(), 1);
+  EXPECT_EQ(Must(VerifyH5(fixture)).integrity(), Integrity::kOk);
+}
+
+TEST_F(H5Dict, RowsAreStackedIntoTheLeavesThatAreThere) {
+  Save(Must(ZerosLike(Sample())));
+  ASSERT_OK(Edit().Write(Must(LazyStack(Must(Sample().Unbind())))));
+  EXPECT_TRUE(Must(Identical(Open(), Sample())));
+}
+
+TEST_F(H5Dict, FileOfOnlyValuesKeepsItsBatchSize) {
+  Save(Dict({4}, {{"task", Value("reach")}}));
+  EXPECT_EQ(Open().batch_size(), Shape({4}));
+  EXPECT_EQ(Must(Open().GetValue("task")), Value("reach"));
 }
 
 TEST_F(H5Dict, EveryDTypeKeepsItsBitsAtAnyRank) {

@@ -95,6 +95,11 @@ TEST_F(H5Foreign, StringForEachRowShortensTheInferredBatchSize) {
   EXPECT_EQ(Must(Must(Open().Index({1})).GetValue("notes")), Value("b"));
 }
 
+TEST_F(H5Foreign, FileOfOnlyStringsOpens) {
+  Add("notes", H5T_C_S1, {2}, "ab");
+  EXPECT_EQ(Must(Open().GetValue("notes")), Value(List{"a", "b"}));
+}
+
 TEST_F(H5Foreign, FieldsArraysStringsAndSequencesIndexWithTheBatch) {
   struct Record {
     std::array<int16_t, 3> triple;

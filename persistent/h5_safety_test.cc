@@ -8,6 +8,7 @@
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
 #include <random>
 #include <string>
@@ -200,6 +201,48 @@ TEST_F(H5Safety, MountWithoutLocksGetsAnErrorThatSaysWhatToDo) {
   EXPECT_ERROR(kFailedPrecondition, "H5Locking::kOff", OpenH5(path_));
   EXPECT_EQ(IntsAt(OpenH5(path_, {.locking = H5Locking::kOff}), "x"),
             Range(0, 5 * kWidth));
+}
+
+TEST_F(H5Safety, LockingCanBeTurnedOffByTheVariableThatHdf5Reads) {
+  StartLog(5);
+  internal::SetFaultHook([](std::string_view operation) {
+    return operation == "lock" ? ENOLCK : 0;
+  });
+  EXPECT_ERROR(kFailedPrecondition, "HDF5_USE_FILE_LOCKING", VerifyH5(path_));
+  EXPECT_EQ(RunInChild([&] {
+              setenv("HDF5_USE_FILE_LOCKING", "FALSE", 1);
+              EXPECT_OK(SealH5(path_));
+              EXPECT_EQ(Must(VerifyH5(path_)).integrity(), Integrity::kOk);
+            }),
+            0);
+}
+
+TEST_F(H5Safety, WriteThatFailsOnlyAtClosingKeepsTheOldFile) {
+  StartLog(5);
+  internal::SetFaultHook([](std::string_view operation) {
+    return operation == "close" ? EDQUOT : 0;
+  });
+  EXPECT_ERROR(kResourceExhausted, "log.h5",
+               SaveH5(LogRows(0, 25), path_,
+                      {.if_exists = IfExists::kReplace, .sync = false}));
+  EXPECT_EQ(CheckLog(path_, Access::kReadOnly), 5);
+}
+
+TEST_F(H5Safety, DeathAtEachStepOfASaveLeavesTheOldFileOrTheNew) {
+  for (int step = 0, result = -SIGKILL; result != 0; ++step) {
+    StartLog(5);
+    ASSERT_EQ(directory_.List(), std::vector<std::string>{"log.h5"});
+    result = RunInChild([&] {
+      operations_left = step;
+      internal::SetFaultHook([](std::string_view) {
+        return operations_left-- == 0 ? raise(SIGKILL) : 0;
+      });
+      StartLog(25);
+    });
+    ASSERT_TRUE(result == 0 || result == -SIGKILL) << result;
+    const int64_t length = CheckLog(path_, Access::kReadOnly);
+    EXPECT_TRUE(length == 25 || (length == 5 && result != 0)) << length;
+  }
 }
 
 TEST_F(H5Safety, ForkedChildReadsButNeverWrites) {

@@ -91,8 +91,7 @@ absl::StatusOr<std::optional<std::string>> Encode(const TensorDict& dict) {
   if (dict.backend().kind != internal::Backend::Kind::kHdf5)
     return std::nullopt;
   TDICT_ASSIGN_OR_RETURN(const H5Location location, internal::LocateH5(dict));
-  TDICT_ASSIGN_OR_RETURN(const internal::FileInfo file,
-                         internal::Stat(location.path));
+  TDICT_ASSIGN_OR_RETURN(const internal::FileInfo file, internal::StatH5(dict));
   Reference message;
   internal::EncodeFile(location.path, file.id, file.birth_time,
                        *message.mutable_file());
@@ -126,7 +125,12 @@ absl::StatusOr<TensorDict> Decode(std::string_view bytes) {
     for (const Reference::Key& key : message.selection().keys())
       location.keys->push_back(DecodeKey(key));
   }
-  return internal::ReopenH5(location);
+  TDICT_ASSIGN_OR_RETURN(TensorDict dict, internal::ReopenH5(location));
+  // A save may have replaced the file since the first check.
+  TDICT_ASSIGN_OR_RETURN(const internal::FileInfo opened,
+                         internal::StatH5(dict));
+  TDICT_RETURN_IF_ERROR(internal::CheckSameFile(message.file(), opened));
+  return dict;
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <random>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "gtest/gtest.h"
@@ -12,10 +13,12 @@
 #include "tdict/parallel/map.h"
 #include "tdict/persistent/h5_dict.h"
 #include "tdict/persistent/h5_wire.h"
+#include "tdict/serialization/directory.h"
 #include "tdict/serialization/wire.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tensordict/ops.h"
+#include "tdict/tensordict/share.h"
 #include "tdict/testing/dicts.h"
 #include "tdict/testing/matchers.h"
 #include "tdict/testing/process.h"
@@ -127,6 +130,50 @@ TEST_F(H5Sending, BothSidesNeedTheCodecAndTheSameFile) {
   Must(SaveH5(Plain(), directory_ / "other.h5"));
   std::filesystem::rename(directory_ / "other.h5", path_);
   EXPECT_ERROR(kFailedPrecondition, "another file", Reopen(bytes));
+}
+
+TEST_F(H5Sending, AFileThatWasReplacedBeforeSendingIsNotTakenForTheNewOne) {
+  const TensorDict file = Must(OpenH5(path_));
+  Must(SaveH5(Must(ZerosLike(Plain())), path_,
+              {.if_exists = IfExists::kReplace}));
+  EXPECT_ERROR(kFailedPrecondition, "another file", Reopen(ByPath(file)));
+}
+
+TEST_F(H5Sending, AJaggedLeafWithOneRowOrEqualRowsKeepsItsAxis) {
+  for (const int64_t rows : {1, 3}) {
+    for (const int axis : {0, 1}) {
+      const std::vector<Tensor> components(rows, Iota({2, 2}));
+      const TensorDict dict =
+          Dict({rows},
+               {{"j", Must(NestedTensor::FromComponents(components, axis))}});
+      Must(SaveH5(dict, path_, {.if_exists = IfExists::kReplace}));
+      Must(SaveDirectory(dict, directory_ / "mapped",
+                         {.if_exists = IfExists::kReplace}));
+      for (const TensorDict& got :
+           {Must(OpenH5(path_)), Must(OpenDirectory(directory_ / "mapped")),
+            Must(Reopen(Must(Serialize(dict))))}) {
+        EXPECT_EQ(Must(got.GetNested("j")).ragged_axis(), axis);
+        EXPECT_TRUE(Must(Identical(got, dict)));
+      }
+    }
+  }
+}
+
+TEST_F(H5Sending, ValuesAndEmptyGroupsSurviveCloningSharingAndMapping) {
+  TensorDict dict = Plain();
+  Must(dict.Set("task", Value("reach")));
+  Must(dict.Set("hollow", Dict({6, 3})));
+  Must(SaveH5(dict, path_, {.if_exists = IfExists::kReplace}));
+  const TensorDict file = Must(OpenH5(path_));
+  const TensorDict mapped = Must(MemmapFrom(file, directory_ / "mapped"));
+  Must(SaveH5(mapped, directory_ / "again.h5"));
+  for (const TensorDict& copy : {Must(file.Clone()), Must(Share(file)), mapped,
+                                 Must(OpenH5(directory_ / "again.h5"))})
+    EXPECT_TRUE(Must(Identical(copy, dict))) << copy.ToString();
+  const TensorDict like = Must(CreateDirectory(directory_ / "like", {}, file));
+  EXPECT_TRUE(Must(Identical(like, Must(ZerosLike(dict))))) << like.ToString();
+  EXPECT_ERROR(kAlreadyExists, "kReplace",
+               MemmapFrom(file, directory_ / "mapped"));
 }
 
 TEST_F(H5Sending, ByValueItNeedsNoCodec) {

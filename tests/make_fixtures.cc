@@ -16,6 +16,8 @@ int main(int argc, char** argv) {
                             directory / format.file));
   tdict::Must(tdict::Save(tdict::SampleDict(), directory / "deflated.tdz",
                           {.compression = tdict::Compression::kDeflate}));
+  tdict::Must(tdict::Save(tdict::SampleDict({.lazy_stacks = false}),
+                          directory / "data.h5"));
   tdict::Must(tdict::Save(tdict::Iota({2, 3}, tdict::DType::kFloat32),
                           directory / "data.npy"));
   return 0;

@@ -118,8 +118,14 @@ class Decoder {
         size == 0 || size > capacity())
       return false;
     size_ = size;
+#if H5_VERSION_GE(2, 0, 0)
+    size_t room = capacity();
+    return H5Dread_chunk2(dataset_, H5P_DEFAULT, corner.data(), &skipped,
+                          current_.get(), &room) >= 0;
+#else
     return H5Dread_chunk(dataset_, H5P_DEFAULT, corner.data(), &skipped,
                          current_.get()) >= 0;
+#endif
   }
 
   // From `current_` into a whole chunk in `spare_`.

@@ -100,6 +100,11 @@ absl::StatusOr<H5Location> LocateH5(const TensorDict& dict) {
   return location;
 }
 
+absl::StatusOr<FileInfo> StatH5(const TensorDict& dict) {
+  TDICT_ASSIGN_OR_RETURN(const H5Backend* backend, H5Backend::Of(dict));
+  return backend->group()->session()->Stat();
+}
+
 absl::StatusOr<TensorDict> ReopenH5(const H5Location& location) {
   TDICT_ASSIGN_OR_RETURN(TensorDict dict,
                          OpenH5(location.path, location.options));

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "tdict/memmap/internal/file.h"
 #include "tdict/persistent/h5_dict.h"
 #include "tdict/tensor/internal/window.h"
 
@@ -28,6 +29,9 @@ struct H5Location {
 
 // `dict` has a backend of Kind::kHdf5. Flushes it, so that others see its data.
 absl::StatusOr<H5Location> LocateH5(const TensorDict& dict);
+
+// The file that such a dict has open, which its path may no longer name.
+absl::StatusOr<FileInfo> StatH5(const TensorDict& dict);
 
 // Checks every field, the window too. Never creates or empties a file. Like
 // OpenH5(), it is Unavailable while another process has the file open to write.

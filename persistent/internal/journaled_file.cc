@@ -32,7 +32,7 @@ absl::Status LockFile(const File& file, bool exclusive) {
   }
   return Precondition(ErrnoError(error, "lock", file.path()).message(),
                       "; on a file system without locks, turn locking off with "
-                      "H5Locking::kOff");
+                      "H5Locking::kOff or HDF5_USE_FILE_LOCKING=FALSE");
 }
 
 absl::StatusOr<std::shared_ptr<JournaledFile>> JournaledFile::Open(

@@ -1,9 +1,5 @@
 #include "tdict/persistent/internal/lzf_filter.h"
 
-#include "hdf5.h"
-#include "tdict/persistent/internal/library.h"
-
-extern "C" {
 #include <algorithm>
 #include <cerrno>
 #include <cstddef>
@@ -13,6 +9,10 @@ extern "C" {
 
 #include "absl/status/status.h"
 #include "absl/types/span.h"
+#include "hdf5.h"
+#include "tdict/persistent/internal/library.h"
+
+extern "C" {
 #include "liblzf/lzf.h"
 }
 

@@ -7,11 +7,13 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
 
@@ -30,6 +32,25 @@
 
 namespace tdict::internal::h5 {
 
+namespace {
+
+// HDF5's own switch, which also reaches calls that take no options.
+bool IsLockingOffInEnvironment() {
+  const char* setting = std::getenv("HDF5_USE_FILE_LOCKING");
+  const std::string_view value = setting != nullptr ? setting : "";
+  return value == "FALSE" || value == "0";
+}
+
+// A network file system reports failed writes when any descriptor of the file
+// is closed. The file's own must stay open, to give up the lock.
+absl::Status CloseDuplicate(const File& file) {
+  Fd copy(fcntl(file.fd(), F_DUPFD_CLOEXEC, 0));
+  if (!copy.valid()) return file.Sync();
+  return File(std::move(copy), file.path()).Close();
+}
+
+}  // namespace
+
 class Session::SharedFile {
  public:
   static absl::StatusOr<std::shared_ptr<SharedFile>> Open(
@@ -39,7 +60,8 @@ class Session::SharedFile {
         shared->bytes,
         JournaledFile::Open(std::move(file),
                             {.writable = options.access == Access::kReadWrite,
-                             .locking = options.locking == H5Locking::kOn,
+                             .locking = options.locking == H5Locking::kOn &&
+                                        !IsLockingOffInEnvironment(),
                              .sync = options.sync}));
     TDICT_ASSIGN_OR_RETURN(shared->id,
                            Annotate(OpenThroughDriver(shared->bytes, create),
@@ -62,7 +84,9 @@ class Session::SharedFile {
     bytes->Fail(Check(H5Fclose(id.Release()), "close"));
     // Closing gives back free space, which a file that was only read keeps.
     pending = touched;
-    return Commit();
+    TDICT_RETURN_IF_ERROR(Commit());
+    return touched && !bytes->inherited() ? CloseDuplicate(bytes->file())
+                                          : absl::OkStatus();
   }
 
   std::shared_ptr<JournaledFile> bytes;
@@ -174,6 +198,12 @@ Session::Session(std::shared_ptr<SharedFile> file, Id links,
       structure_version_(file_->structure_version) {}
 
 Session::~Session() { Close().IgnoreError(); }
+
+absl::StatusOr<FileInfo> Session::Stat() const {
+  const LibraryLock lock;
+  TDICT_RETURN_IF_ERROR(CheckOpen());
+  return file_->bytes->file().Stat();
+}
 
 hid_t Session::file() const { return file_->id.get(); }
 

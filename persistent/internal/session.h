@@ -44,6 +44,9 @@ class Session {
   const H5OpenOptions& options() const { return options_; }
   bool writable() const { return options_.access == Access::kReadWrite; }
 
+  // Of the file that is open, which path() may no longer name.
+  absl::StatusOr<FileInfo> Stat() const;
+
   // These three need a session that is open.
   hid_t file() const;
   hid_t links() const { return links_.get(); }
