@@ -246,6 +246,19 @@ TEST(TensorDictTest, LeavesOfTwoMappingsOfOneFileCanBeSwappedByAWrite) {
   EXPECT_THAT(Ints(first), ElementsAre(0, 1));
 }
 
+TEST(TensorDictTest, BorrowedViewsOfTwoLeavesCanBeSwappedByAWrite) {
+  const auto borrow = [](const Tensor& tensor) {
+    return Must(Tensor::FromStorage(
+        Storage::WrapReadOnly(tensor.storage().bytes()), DType::kInt64, {}));
+  };
+  const Tensor a = Iota({1}, DType::kInt64, 1);
+  const Tensor b = Iota({1}, DType::kInt64, 2);
+  ASSERT_OK(Dict({1}, {{"a", a}, {"b", b}})
+                .WriteAt({0}, Dict({}, {{"a", borrow(b)}, {"b", borrow(a)}})));
+  EXPECT_THAT(Ints(a), ElementsAre(2));
+  EXPECT_THAT(Ints(b), ElementsAre(1));
+}
+
 TEST(TensorDictTest, WritingADictToItselfCopiesNothing) {
   for (const int leaves : {2, 64}) {
     const Tensor all =

@@ -1,9 +1,9 @@
 // The methods of TensorDict that write to all the leaves of a dict, in place.
 #include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <functional>
 #include <limits>
 #include <string>
 #include <utility>
@@ -26,6 +26,7 @@ namespace {
 
 using internal::Annotate;
 using internal::Backend;
+using internal::Backing;
 using internal::Invalid;
 using internal::LazyStackBackend;
 using internal::MemoryBackend;
@@ -35,7 +36,7 @@ using internal::Window;
 
 // A run of bytes within a storage. By default there are none.
 struct Bytes {
-  const internal::Backing* backing = nullptr;
+  const Backing* backing = nullptr;
   const std::byte* data = nullptr;
   int64_t size = 0;
 
@@ -49,103 +50,111 @@ struct Bytes {
   }
 };
 
-// The two sides of several copies, to find whether one changes what another
-// reads.
-class Crossings {
- public:
-  void Add(const Bytes& a, const Bytes& b) {
-    in_memory_.push_back({InMemory(a), InMemory(b)});
-    // Two mappings of one file overlap, though their addresses do not.
-    if (IsInFile(a) || IsInFile(b)) in_files_.push_back({InFile(a), InFile(b)});
-  }
+// The two sides of the copy of one leaf.
+using Copy = std::array<Bytes, 2>;
+using Copies = absl::InlinedVector<Copy, 16>;
 
-  // Whether the first side of some copy meets the second side of another, or
-  // if `own_too`, of any.
-  bool Any(bool own_too = false) const {
-    return Cross(in_memory_, own_too) || Cross(in_files_, own_too);
-  }
+// A number for a file or a block of memory, scattered and never zero. If two
+// collide, the cost is a needless check or copy.
+uint64_t IdentityOf(const Backing& backing) {
+  const auto [device, inode] = backing.file;
+  const uint64_t name =
+      inode != 0 ? inode ^ device << 32 : reinterpret_cast<uintptr_t>(&backing);
+  return name * 0x9e3779b97f4a7c15 >> 1 | 1;
+}
 
- private:
-  struct Range {
-    uint64_t begin = 0;
-    uint64_t end = 0;
-
-    bool Meets(const Range& other) const {
-      return begin < other.end && other.begin < end;
+// False only if no storage on the first side shares bytes with one on the
+// second. That is nearly always so, and takes one look at each.
+bool MayShareStorage(const Copies& copies) {
+  const int bits = std::bit_width(2 * copies.size() | 1);
+  absl::InlinedVector<uint64_t, 64> slots(size_t{1} << bits);
+  for (const int side : {0, 1}) {
+    for (const Copy& copy : copies) {
+      const Backing* backing = copy[side].backing;
+      if (backing == nullptr) continue;
+      // It could lie within any other.
+      if (backing->kind == Backing::Kind::kBorrowed) return true;
+      const uint64_t identity = IdentityOf(*backing);
+      size_t at = identity >> (63 - bits);
+      while (slots[at] != 0 && slots[at] != identity)
+        at = (at + 1) & (slots.size() - 1);
+      if (side == 0) slots[at] = identity;
+      if (side == 1 && slots[at] != 0) return true;
     }
-  };
-  using Sides = std::array<Range, 2>;
-
-  static bool IsInFile(const Bytes& bytes) {
-    return bytes.backing != nullptr && bytes.backing->file.inode != 0;
   }
+  return false;
+}
+
+struct Range {
+  uint64_t begin = 0;
+  uint64_t end = 0;
 
   static Range InMemory(const Bytes& bytes) {
     const auto begin = reinterpret_cast<uintptr_t>(bytes.data);
     return {begin, begin + bytes.size};
   }
 
-  // Files are scattered over one line. If two collide, the cost is a needless
-  // copy.
+  // Two mappings of one file overlap, though their addresses do not.
   static Range InFile(const Bytes& bytes) {
-    if (!IsInFile(bytes)) return {};
-    const auto [device, inode] = bytes.backing->file;
-    const uint64_t start = (inode ^ device << 32) * 0x9e3779b97f4a7c15 >> 1;
-    const uint64_t begin = start + (bytes.data - bytes.backing->data);
+    if (bytes.backing == nullptr || bytes.backing->file.inode == 0) return {};
+    const uint64_t begin =
+        IdentityOf(*bytes.backing) + (bytes.data - bytes.backing->data);
     return {begin, begin + bytes.size};
   }
 
-  static bool Cross(absl::Span<const Sides> copies, bool own_too) {
-    Range hull{.begin = std::numeric_limits<uint64_t>::max()};
-    for (const auto& [first, second] : copies) {
-      if (own_too && first.Meets(second)) return true;
-      if (first.end != 0)
-        hull = {std::min(hull.begin, first.begin),
-                std::max(hull.end, first.end)};
-    }
-    // Up to here, comparing all pairs is quicker than sorting.
-    constexpr size_t kFew = 48;
-    for (const Sides& copy : copies) {
-      if (!copy[1].Meets(hull)) continue;
-      if (copies.size() > kFew) return Sweep(copies);
-      for (const Sides& other : copies) {
-        if (other[0].Meets(copy[1]) && &other != &copy) return true;
-      }
-    }
-    return false;
+  bool Meets(const Range& other) const {
+    return begin < other.end && other.begin < end;
   }
-
-  static bool Sweep(absl::Span<const Sides> copies) {
-    struct Item {
-      Range range;
-      const Sides* copy = nullptr;
-      int side = 0;
-    };
-    std::vector<Item> items;
-    items.reserve(2 * copies.size());
-    for (const Sides& copy : copies) {
-      for (const int side : {0, 1}) items.push_back({copy[side], &copy, side});
-    }
-    std::ranges::sort(items, {},
-                      [](const Item& item) { return item.range.begin; });
-    // Of each side, the two ranges so far that reach furthest. One of them is
-    // not of the copy in hand.
-    std::array<std::array<Item, 2>, 2> furthest{};
-    for (const Item& item : items) {
-      for (const Item& other : furthest[1 - item.side]) {
-        if (other.copy != item.copy && other.range.Meets(item.range))
-          return true;
-      }
-      auto& [best, second] = furthest[item.side];
-      if (item.range.end > second.range.end) second = item;
-      if (second.range.end > best.range.end) std::swap(best, second);
-    }
-    return false;
-  }
-
-  absl::InlinedVector<Sides, 16> in_memory_;
-  absl::InlinedVector<Sides, 16> in_files_;
 };
+
+// Whether the range of one copy's first side meets that of another's second.
+template <auto kRangeOf>
+bool RangesCross(const Copies& copies) {
+  struct Item {
+    Range range;
+    const Copy* copy = nullptr;
+    int side = 0;
+  };
+  absl::InlinedVector<Item, 32> items;
+  Range hull{.begin = std::numeric_limits<uint64_t>::max()};
+  for (const Copy& copy : copies) {
+    const Range range = kRangeOf(copy[0]);
+    if (range.end == 0) continue;
+    hull = {std::min(hull.begin, range.begin), std::max(hull.end, range.end)};
+  }
+  for (const Copy& copy : copies) {
+    if (const Range range = kRangeOf(copy[1]); range.Meets(hull))
+      items.push_back({range, &copy, 1});
+  }
+  if (items.empty()) return false;
+  for (const Copy& copy : copies)
+    items.push_back({kRangeOf(copy[0]), &copy, 0});
+  std::ranges::sort(items, {},
+                    [](const Item& item) { return item.range.begin; });
+  // Of each side, the two ranges so far that reach furthest. One of them is not
+  // of the copy in hand.
+  std::array<std::array<Item, 2>, 2> furthest{};
+  for (const Item& item : items) {
+    for (const Item& other : furthest[1 - item.side]) {
+      if (other.copy != item.copy && other.range.Meets(item.range)) return true;
+    }
+    auto& [best, second] = furthest[item.side];
+    if (item.range.end > second.range.end) second = item;
+    if (second.range.end > best.range.end) std::swap(best, second);
+  }
+  return false;
+}
+
+// Whether one of the copies may change what another reads.
+bool Cross(const Copies& copies) {
+  return RangesCross<Range::InMemory>(copies) ||
+         RangesCross<Range::InFile>(copies);
+}
+
+bool OverlapsItself(const Copy& copy) {
+  return Range::InMemory(copy[0]).Meets(Range::InMemory(copy[1])) ||
+         Range::InFile(copy[0]).Meets(Range::InFile(copy[1]));
+}
 
 // What a copy between a part of one dict and all of another must guard against.
 // Each leaf sees to its own overlap, so this is about that between leaves.
@@ -163,7 +172,9 @@ class Hazards {
   }
 
   // Whether tensors must be read before any is written.
-  bool in_tensors() const { return stored_children_ || crossings_.Any(); }
+  bool in_tensors() const {
+    return stored_children_ || (MayShareStorage(copies_) && Cross(copies_));
+  }
   // The same for the non-tensor leaves of `other`, which have no bytes to
   // compare.
   bool in_values() const { return values_[1] > 1; }
@@ -201,7 +212,7 @@ class Hazards {
         AddPairs(*a.As<TensorDict>(), window, rows, *child);
       } else {
         values_[1] += int{b.kind() == EntryKind::kNonTensor};
-        crossings_.Add(BytesOf(a, window), BytesOf(b, nullptr));
+        copies_.push_back({BytesOf(a, window), BytesOf(b, nullptr)});
       }
     }
   }
@@ -216,9 +227,7 @@ class Hazards {
           continue;
         }
         values_[side] += int{entry.kind() == EntryKind::kNonTensor};
-        std::array<Bytes, 2> sides{};
-        sides[side] = BytesOf(entry, nullptr);
-        crossings_.Add(sides[0], sides[1]);
+        copies_.emplace_back()[side] = BytesOf(entry, nullptr);
       }
     } else if (const auto* stack = LazyStackBackend::Of(dict);
                stack != nullptr && rows != nullptr &&
@@ -233,7 +242,7 @@ class Hazards {
     }
   }
 
-  Crossings crossings_;
+  Copies copies_;
   std::array<int64_t, 2> values_{};
   std::array<bool, 2> stored_{};
   bool stored_children_ = false;
@@ -290,34 +299,14 @@ class ElementWrite {
   }
 
   void Run() const {
-    for (const Copy& copy : copies_)
-      internal::CopyBytes(copy.to, copy.from, copy.size);
+    for (const auto& [to, from] : copies_)
+      internal::CopyBytes(const_cast<std::byte*>(to.data), from.data, to.size);
   }
 
  private:
-  struct Copy {
-    std::byte* to;
-    const std::byte* from;
-    int64_t size;
-    const internal::Backing* to_backing;
-    const internal::Backing* from_backing;
-  };
-
   bool HasOverlap() const {
-    // Nearly always the source is in no file, and lies apart from all that is
-    // written.
-    const std::less<> below;
-    const bool apart = std::ranges::none_of(copies_, [&](const Copy& copy) {
-      return copy.from_backing->file.inode != 0 ||
-             (below(copy.from, highest_) &&
-              below(lowest_, copy.from + copy.size));
-    });
-    if (apart) return false;
-    Crossings crossings;
-    for (const Copy& copy : copies_)
-      crossings.Add({copy.to_backing, copy.to, copy.size},
-                    {copy.from_backing, copy.from, copy.size});
-    return crossings.Any(/*own_too=*/true);
+    return MayShareStorage(copies_) &&
+           (std::ranges::any_of(copies_, OverlapsItself) || Cross(copies_));
   }
 
   bool PlanDict(const TensorDict& dict, const TensorDict& source) {
@@ -360,20 +349,14 @@ class ElementWrite {
     int64_t offset = 0;
     for (size_t d = 0; d < batch_rank; ++d) offset += position_[d] * strides[d];
     const int64_t size = ElementSize(to.dtype());
-    std::byte* const start = internal::WritableData(to) + offset * size;
-    const std::byte* const end = start + count * size;
-    if (copies_.empty() || std::less<>()(start, lowest_)) lowest_ = start;
-    highest_ = std::max(highest_, end, std::less<>());
-    copies_.push_back({start, from.data(), count * size, to.storage().backing(),
-                       from.storage().backing()});
+    copies_.push_back(
+        {{{to.storage().backing(), to.data() + offset * size, count * size},
+          {from.storage().backing(), from.data(), count * size}}});
     return true;
   }
 
   internal::Dims position_;
-  absl::InlinedVector<Copy, 16> copies_;
-  // The bounds of all that is written.
-  const std::byte* lowest_ = nullptr;
-  const std::byte* highest_ = nullptr;
+  Copies copies_;
 };
 
 absl::Status CheckOutput(const TensorDict& dict, const Rows& rows,
