@@ -1,0 +1,97 @@
+"""tdict as the main workspace, unpacked from its source archive."""
+
+import collections
+import json
+import re
+import unittest
+
+from tests.hosts.libraries import ABSEIL
+from tests.hosts.support import PREFIX, SourcesTest, layers, public_headers
+
+
+class CheckoutTest(SourcesTest):
+    @classmethod
+    def setUpClass(cls) -> None:
+        super().setUpClass()
+        cls.bazel = cls.start(cls.sources)
+        cls.layers = layers(cls.sources)
+
+    def repositories(self, target: str) -> set[str]:
+        labels = self.bazel.labels("cquery", f"deps({target})", "--noimplicit_deps")
+        found = {label.split("//")[0].lstrip("@") for label in labels}
+        return found - {"", "bazel_tools", "platforms"}
+
+    def test_lower_layers_pull_in_no_protobuf_hdf5_or_mpi(self) -> None:
+        for target in ["//memmap:memmap_tensor", "//tensordict"]:
+            self.assertEqual(self.repositories(target), {"com_google_absl"}, target)
+        # The same question does find them where they are.
+        self.assertLessEqual(
+            {"com_google_protobuf", "tdict_hdf5", "tdict_mpi"},
+            self.repositories("//io + //parallel:mpi"),
+        )
+
+    def test_a_layer_cannot_depend_on_a_higher_one(self) -> None:
+        def libraries(packages: list[str]) -> set[str]:
+            patterns = " + ".join(f"//{package}/..." for package in packages)
+            return self.bazel.labels("query", f"kind(cc_library, {patterns})")
+
+        everything = libraries(self.layers)
+        public = set(public_headers(self.sources).values())
+        for i, layer in enumerate(self.layers):
+            barred = self.layers[i + 1 :] + (["persistent", "io"] if layer == "parallel" else [])
+            if not barred:
+                continue
+            with (self.sources / layer / "BUILD.bazel").open("a") as build:
+                build.write(
+                    'filegroup(name = "probe", testonly = True, tags = ["manual"],'
+                    f" srcs = {sorted(everything)})\n"
+                )
+            refused, expected = self.bazel.refused(f"//{layer}:probe"), libraries(barred)
+            self.assertEqual(expected - refused, set(), f"{layer} may use these")
+            self.assertEqual((refused - expected) & public, set(), f"{layer} may not use these")
+
+    def test_each_target_names_the_abseil_targets_that_it_includes(self) -> None:
+        # Any one label of the installed Abseil gives every header. Upstream's do not.
+        owners = {
+            f"{label.split(':')[0]}/{header}": label
+            for label, headers in ABSEIL.items()
+            for header in headers.split()
+        }
+        rules = self.bazel.ok("query", "--output=streamed_jsonproto", 'kind("cc_", //...)')
+        named = collections.defaultdict(set)
+        for rule in (json.loads(line)["rule"] for line in rules.splitlines()):
+            inputs = rule.get("ruleInput", [])
+            for label in inputs:
+                named[label] |= {d.split("//absl/")[1] for d in inputs if "//absl/" in d}
+        problems = set()
+        for label, targets in named.items():
+            problems |= {f"{name} is not in libraries.ABSEIL" for name in targets - set(ABSEIL)}
+            file = self.sources / label.lstrip("/:").replace(":", "/")
+            if file.suffix not in {".cc", ".h"} or not file.is_file():
+                continue
+            for header in re.findall(r'#include "absl/(.+)\.h"', file.read_text()):
+                if header not in owners:
+                    problems.add(f"{header}.h is not in libraries.ABSEIL")
+                elif owners[header] not in targets:
+                    problems.add(f"the target of {label} needs absl/{owners[header]}")
+        self.assertGreater(len(named), 100)
+        if problems:
+            self.fail("\n".join(sorted(problems)))
+
+    def test_without_mpi_a_full_build_skips_what_needs_it(self) -> None:
+        # No command line changes, so an ordinary build has filled the disk cache for this one.
+        prefix = self.scratch / "prefix"
+        (prefix / "include").mkdir(parents=True)
+        for entry in [PREFIX / "bin", PREFIX / "lib", *(PREFIX / "include").iterdir()]:
+            if not entry.name.startswith("mpi"):
+                (prefix / entry.relative_to(PREFIX)).symlink_to(entry)
+        without = f"--repo_env=TDICT_PREFIX={prefix}"
+        self.bazel.ok("build", without, "//...")
+        self.assertTrue((self.sources / "bazel-bin/examples/quickstart").exists())
+        self.assertFalse((self.sources / "bazel-bin/examples/mpi_fill").exists())
+        messages = self.bazel.error("build", without, "//parallel:mpi")
+        self.assertIn("not_installed_set_TDICT_PREFIX", messages)
+
+
+if __name__ == "__main__":
+    unittest.main()

@@ -1,0 +1,57 @@
+"""A WORKSPACE host, built with GCC."""
+
+import unittest
+
+from tests.hosts import host
+from tests.hosts.support import write
+
+_WORKSPACE = """
+load("@bazel_tools//tools/build_defs/repo:git.bzl", "git_repository")
+load("@bazel_tools//tools/build_defs/repo:http.bzl", "http_archive")
+
+{repositories}
+
+load("@tdict//third_party:dependencies.bzl", "tdict_dependencies")
+
+tdict_dependencies()
+"""
+
+_OWN = {"com_google_absl": "abseil-cpp", "com_google_protobuf": "protobuf", "hdf5": "hdf5"}
+
+
+class WorkspaceTest(host.Host):
+    compiler = "gcc"
+
+    def depend(self, origin: str, own: dict[str, str] = _OWN) -> None:
+        repositories = [
+            f'local_repository(name = "{name}", path = "{self.libraries / directory}")'
+            for name, directory in own.items()
+        ]
+        repositories.append(
+            f'git_repository(name = "tdict", {self.git})'
+            if origin == "git"
+            else f'http_archive(name = "tdict", {self.archive})'
+        )
+        text = _WORKSPACE.format(repositories="\n".join(repositories))
+        write(self.workspace, {"WORKSPACE": text})
+
+    def test_hosts_own_googletest_is_used(self) -> None:
+        self.depend("git", _OWN | {"com_google_googletest": "googletest"})
+        self.assert_uses("@tdict//tensor:dtype_test", "com_google_googletest")
+
+    def test_host_that_brings_nothing_gets_the_installed_libraries(self) -> None:
+        self.depend("git", {})
+        self.bazel.ok("build", "--nobuild", "//:job", "//manual")
+        self.bazel.ok("build", "@tdict//serialization:wire_cc_proto", "@tdict//tensor:shape")
+
+    def test_lower_layers_need_nothing_but_abseil(self) -> None:
+        self.depend("git", {"com_google_absl": "abseil-cpp"})
+        nothing = f"--repo_env=TDICT_PREFIX={self.scratch}"
+        lower = ["@tdict//memmap:memmap_tensor", "@tdict//tensordict"]
+        self.bazel.ok("build", "--nobuild", nothing, *lower)
+        messages = self.bazel.error("build", "--nobuild", nothing, "@tdict//parallel:mpi")
+        self.assertIn("not_installed_set_TDICT_PREFIX", messages)
+
+
+if __name__ == "__main__":
+    unittest.main()
