@@ -9,6 +9,7 @@
 #include <variant>
 
 #include "absl/types/span.h"
+#include "tdict/tensor/internal/cxx20.h"
 
 namespace tdict {
 

@@ -3,13 +3,10 @@
 #ifndef TDICT_TENSOR_STATUS_MACROS_H_
 #define TDICT_TENSOR_STATUS_MACROS_H_
 
-#if __cplusplus < 202002L
-#error "tdict needs C++20: add `build --cxxopt=-std=c++20` to your .bazelrc"
-#endif
-
 #include <utility>
 
 #include "absl/status/status.h"
+#include "tdict/tensor/internal/cxx20.h"
 
 // Returns from the enclosing function unless the absl::Status is OK.
 #define TDICT_RETURN_IF_ERROR(...)                                       \

@@ -10,6 +10,8 @@
 #include <variant>
 #include <vector>
 
+#include "tdict/tensor/internal/cxx20.h"
+
 namespace tdict {
 
 // Plain data beside the tensors, as JSON has it: null, a bool, a number, a

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "tdict/tensor/internal/cxx20.h"
 
 namespace tdict::internal {
 

@@ -5,6 +5,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "tdict/tensor/internal/cxx20.h"
 
 namespace tdict::internal {
 

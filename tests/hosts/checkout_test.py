@@ -3,7 +3,9 @@
 import collections
 import json
 import re
+import subprocess
 import unittest
+from pathlib import Path
 
 from tests.hosts.libraries import ABSEIL
 from tests.hosts.support import PREFIX, SourcesTest, layers, public_headers
@@ -77,6 +79,23 @@ class CheckoutTest(SourcesTest):
         self.assertGreater(len(named), 100)
         if problems:
             self.fail("\n".join(sorted(problems)))
+
+    def test_whatever_needs_cxx20_says_so(self) -> None:
+        def says_so(file: Path) -> bool:
+            names = re.findall(r'#include "tdict/(.+)(?<!\.pb)\.h"', file.read_text())
+            return file.name == "cxx20.h" or any(says_so(self.sources / f"{n}.h") for n in names)
+
+        files = [self.sources / h.removeprefix("tdict/") for h in public_headers(self.sources)]
+        files += [f for layer in self.layers for f in (self.sources / layer).rglob("*.cc")]
+        silent = [f for f in files if not f.stem.endswith("_test") and not says_so(f)]
+        (self.scratch / "include").mkdir()
+        (self.scratch / "include/tdict").symlink_to(self.sources)
+        compiler = [PREFIX / "bin/x86_64-conda-linux-gnu-g++", "-std=c++17", "-fsyntax-only"]
+        paths = [f"-I{self.scratch}/include", f"-isystem{PREFIX}/include"]
+        for file in silent:
+            result = subprocess.run([*compiler, *paths, file], capture_output=True, check=False)
+            with self.subTest(file=str(file.relative_to(self.sources))):
+                self.assertEqual(result.returncode, 0, "include tdict/tensor/internal/cxx20.h")
 
     def test_without_mpi_a_full_build_skips_what_needs_it(self) -> None:
         # No command line changes, so an ordinary build has filled the disk cache for this one.

@@ -98,9 +98,10 @@ class Host(SourcesTest):
         self.assertTrue(list(self.workspace.glob("bazel-bin/manual/_objs/manual/*.o")))
 
     def test_first_error_under_an_older_standard_asks_for_cxx20(self) -> None:
-        for target in ["//headers:tdict_tensordict_tensordict.h", "@tdict//tensor:shape"]:
-            messages = self.bazel.error("build", "--cxxopt=-std=c++17", _ALONE, target)
-            self.assertIn("tdict needs C++20", re.search(r".*: error: .*", messages)[0])
+        # Files that pass would otherwise be compiled again for the other tests.
+        older = ["--cxxopt=-std=c++17", "--platform_suffix=cxx17"]
+        messages = self.bazel.error("build", *older, "//:job")
+        self.assertIn("tdict needs C++20", re.search(r".*: error: .*", messages)[0])
 
     def test_hosts_own_abseil_protobuf_and_hdf5_are_used(self) -> None:
         self.assert_uses("@tdict//tensor", "com_google_absl")
