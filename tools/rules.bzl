@@ -16,12 +16,15 @@ _WARNINGS = select({
     "//conditions:default": [],
 })
 
+# Below $(BINDIR), whether or not tdict is the main repository.
+_TOOLS = (Label("//tools").workspace_root + "/tools").lstrip("/")
+
 def _compile(copts, deps, header = "headers"):
     """The attributes that say how a target is compiled."""
     enabled = Label("//tools:headers_are_precompiled")
     return dict(
         copts = _WARNINGS + copts + select({
-            enabled: ["-include", "$(BINDIR)/tools/%s.h" % header],
+            enabled: ["-include", "$(BINDIR)/%s/%s.h" % (_TOOLS, header)],
             "//conditions:default": [],
         }),
         deps = deps + select({enabled: [Label("//tools:" + header)], "//conditions:default": []}),

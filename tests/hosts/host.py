@@ -19,6 +19,7 @@ class Host(SourcesTest):
 
     compiler: str
     flags: tuple[str, ...] = ()
+    job_flags: tuple[str, ...] = ()
 
     def depend(self, origin: str) -> None:
         """Makes the workspace get tdict from "git" or "archive"."""
@@ -72,7 +73,7 @@ class Host(SourcesTest):
         dataset = self.scratch / "dataset"
         shutil.copytree(self.sources / "tests/fixtures/v1/data", dataset, dirs_exist_ok=True)
         for arguments in [[], [str(dataset)]]:
-            output = self.bazel.ok("run", "//:job", "--", *arguments)
+            output = self.bazel.ok("run", *self.job_flags, "//:job", "--", *arguments)
             self.assertIn("handed both to a second process", output)
             self.assertIn("drew a minibatch", output)
 
