@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "absl/strings/str_replace.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/status_macros.h"
@@ -60,9 +61,9 @@ class Viewer {
     const bool numeric =
         info.kind == EntryKind::kTensor || info.kind == EntryKind::kNested;
     if (statistics_ && !numeric) return absl::OkStatus();
-    absl::StrAppend(
-        &text_, KeyText(key), "  ",
-        numeric ? internal::TypeString(info.dtype, info.shape) : "");
+    const std::string type = absl::StrReplaceAll(
+        internal::TypeString(info.dtype, info.shape), {{"-1", "*"}});
+    absl::StrAppend(&text_, KeyText(key), "  ", numeric ? type : "");
     TDICT_ASSIGN_OR_RETURN(
         const std::string body,
         internal::Annotate(

@@ -48,8 +48,11 @@ class Prober {
         stand_in = dict.Get(name);
       }
       TDICT_RETURN_IF_ERROR(stand_in.status());
-      TDICT_ASSIGN_OR_RETURN(const TensorDict alone,
-                             TensorDict::Create({}, {{key, *stand_in}}));
+      // Some formats refuse a dict that has no tensor.
+      const Key companion(key.names()[0] == "tdict_a" ? "tdict_b" : "tdict_a");
+      TDICT_ASSIGN_OR_RETURN(
+          const TensorDict alone,
+          TensorDict::Create({}, {{companion, Tensor()}, {key, *stand_in}}));
       if (Refuses(alone, key) || info.kind != EntryKind::kDict) continue;
       TDICT_ASSIGN_OR_RETURN(const TensorDict child, dict.GetDict(name));
       TDICT_RETURN_IF_ERROR(Visit(child, key));
