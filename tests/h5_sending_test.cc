@@ -15,6 +15,7 @@
 #include "tdict/persistent/h5_wire.h"
 #include "tdict/serialization/directory.h"
 #include "tdict/serialization/wire.h"
+#include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tensordict/ops.h"
@@ -174,6 +175,20 @@ TEST_F(H5Sending, ValuesAndEmptyGroupsSurviveCloningSharingAndMapping) {
   EXPECT_TRUE(Must(Identical(like, Must(ZerosLike(dict))))) << like.ToString();
   EXPECT_ERROR(kAlreadyExists, "kReplace",
                MemmapFrom(file, directory_ / "mapped"));
+}
+
+TEST_F(H5Sending, ATreeThatGrewTooDeepThroughASecondParentIsRefused) {
+  const Key half(std::vector<std::string>(kMaxDepth / 2 + 1, "a"));
+  TensorDict shared;
+  const TensorDict deep = Dict({}, {{half, shared}});
+  const TensorDict shallow = Dict({}, {{"a", shared}});
+  ASSERT_OK(shared.Set(half, TensorDict()));
+  EXPECT_ERROR(kInvalidArgument, "deeper",
+               SaveH5(deep, directory_ / "deep.h5"));
+  EXPECT_ERROR(kInvalidArgument, "deeper",
+               SaveDirectory(deep, directory_ / "deep"));
+  EXPECT_FALSE(Serialize(deep).ok());
+  EXPECT_OK(SaveH5(shallow, directory_ / "shallow.h5"));
 }
 
 TEST_F(H5Sending, ByValueItNeedsNoCodec) {

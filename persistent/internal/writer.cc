@@ -18,6 +18,7 @@
 #include "tdict/persistent/internal/nested_leaf.h"
 #include "tdict/persistent/internal/non_tensor_leaf.h"
 #include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
 
@@ -32,21 +33,56 @@ absl::Status CheckRank(Dims shape) {
                  shape.size());
 }
 
-absl::StatusOr<Node> PlanMember(const TensorDict& dict,
-                                const std::string& name) {
+absl::StatusOr<Node> PlanEntry(const Entry& entry, int depth);
+
+absl::StatusOr<Node> PlanMember(const TensorDict& dict, const std::string& name,
+                                int depth) {
   const Backend& backend = dict.backend();
   TDICT_RETURN_IF_ERROR(CheckLinkName(name));
   TDICT_ASSIGN_OR_RETURN(const EntryInfo info, backend.Describe(name));
   if (info.kind != EntryKind::kTensor ||
       backend.kind == Backend::Kind::kMemory) {
     TDICT_ASSIGN_OR_RETURN(const Entry entry, backend.Get(name));
-    return Plan(entry);
+    return PlanEntry(entry, depth);
   }
 
   TDICT_RETURN_IF_ERROR(CheckRank(info.shape));
   TDICT_ASSIGN_OR_RETURN(TensorDict isolated, backend.Isolate(name));
   return Node{.kind = Node::Kind::kTensor,
               .array = Array(std::move(isolated), name, info.dtype)};
+}
+
+absl::StatusOr<Node> PlanEntry(const Entry& entry, int depth) {
+  if (const auto* tensor = entry.As<Tensor>()) {
+    TDICT_RETURN_IF_ERROR(CheckRank(tensor->shape()));
+    return Node{.kind = Node::Kind::kTensor, .array = Array(*tensor)};
+  }
+  if (const auto* values = entry.As<NonTensor>()) {
+    TDICT_RETURN_IF_ERROR(CheckRank(values->shape()));
+    TDICT_RETURN_IF_ERROR(CheckStorable(*values));
+    return Node{.kind = Node::Kind::kNonTensor, .leaf = entry};
+  }
+  if (entry.kind() == EntryKind::kNested)
+    return Node{.kind = Node::Kind::kNested, .leaf = entry};
+  if (const auto* opaque = entry.As<Opaque>())
+    return Invalid("HDF5 cannot hold an opaque value (",
+                   Printable(opaque->description), "); Exclude() it");
+
+  if (depth > kMaxDepth)
+    return Invalid("dicts nest deeper than the limit of ", kMaxDepth);
+  const TensorDict& dict = *entry.As<TensorDict>();
+  TDICT_RETURN_IF_ERROR(CheckMembersAlike(dict));
+  TDICT_RETURN_IF_ERROR(CheckDimNames(dict.backend().names));
+  Node node{.batch_size = dict.batch_size(), .names = dict.backend().names};
+  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                         dict.backend().Keys());
+  for (const std::string& name : names) {
+    TDICT_ASSIGN_OR_RETURN(
+        node.children.emplace_back(),
+        Annotate(PlanMember(dict, name, depth + 1), Quote(name)));
+    node.children.back().name = name;
+  }
+  return node;
 }
 
 int64_t TensorBytes(const Node& node) {
@@ -90,35 +126,7 @@ absl::Status CheckDimNames(const DimNames& names) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Node> Plan(const Entry& entry) {
-  if (const auto* tensor = entry.As<Tensor>()) {
-    TDICT_RETURN_IF_ERROR(CheckRank(tensor->shape()));
-    return Node{.kind = Node::Kind::kTensor, .array = Array(*tensor)};
-  }
-  if (const auto* values = entry.As<NonTensor>()) {
-    TDICT_RETURN_IF_ERROR(CheckRank(values->shape()));
-    TDICT_RETURN_IF_ERROR(CheckStorable(*values));
-    return Node{.kind = Node::Kind::kNonTensor, .leaf = entry};
-  }
-  if (entry.kind() == EntryKind::kNested)
-    return Node{.kind = Node::Kind::kNested, .leaf = entry};
-  if (const auto* opaque = entry.As<Opaque>())
-    return Invalid("HDF5 cannot hold an opaque value (",
-                   Printable(opaque->description), "); Exclude() it");
-
-  const TensorDict& dict = *entry.As<TensorDict>();
-  TDICT_RETURN_IF_ERROR(CheckMembersAlike(dict));
-  TDICT_RETURN_IF_ERROR(CheckDimNames(dict.backend().names));
-  Node node{.batch_size = dict.batch_size(), .names = dict.backend().names};
-  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
-                         dict.backend().Keys());
-  for (const std::string& name : names) {
-    TDICT_ASSIGN_OR_RETURN(node.children.emplace_back(),
-                           Annotate(PlanMember(dict, name), Quote(name)));
-    node.children.back().name = name;
-  }
-  return node;
-}
+absl::StatusOr<Node> Plan(const Entry& entry) { return PlanEntry(entry, 0); }
 
 absl::StatusOr<Id> Writer::Create(const Node& node) {
   if (node.is_branch()) return CreateGroup(node);
