@@ -128,10 +128,12 @@ class Host(SourcesTest):
 
     def test_internal_targets_are_hidden(self) -> None:
         packages = " + ".join(f"@tdict//{layer}/..." for layer in layers(self.sources))
-        query = f'filter("[:/]internal[:/]", kind("cc_", {packages})) + @tdict//tools/cli:all'
+        internal = f'filter("[:/]internal[:/]", {packages}) + @tdict//tools/cli:all'
+        # Without GoogleTest, a test fails before its visibility is looked at.
+        query = f'attr(testonly, 0, kind("cc_", {internal}))'
         hidden = {"//" + label.split("//")[1] for label in self.bazel.labels("query", query)}
         self.assertIn("//tensor:internal/errors", hidden)
         labels = [f"@tdict{label}" for label in [*hidden, "//tensor:tensor"]]
-        probe = f'filegroup(name = "probe", testonly = True, srcs = {labels})'
+        probe = f'filegroup(name = "probe", srcs = {labels})'
         write(self.workspace, {"probe/BUILD.bazel": probe})
         self.assertEqual(self.bazel.refused("//probe"), hidden)
