@@ -1,15 +1,12 @@
 // The methods of TensorDict that write to all the leaves of a dict, in place.
 #include <algorithm>
 #include <array>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
@@ -19,6 +16,7 @@
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
 #include "tdict/tensordict/internal/memory_backend.h"
+#include "tdict/tensordict/internal/overlap.h"
 #include "tdict/tensordict/tensordict.h"
 
 namespace tdict {
@@ -26,135 +24,14 @@ namespace {
 
 using internal::Annotate;
 using internal::Backend;
-using internal::Backing;
+using internal::Bytes;
+using internal::Copies;
 using internal::Invalid;
 using internal::LazyStackBackend;
 using internal::MemoryBackend;
 using internal::Phase;
 using internal::Rows;
 using internal::Window;
-
-// A run of bytes within a storage. By default there are none.
-struct Bytes {
-  const Backing* backing = nullptr;
-  const std::byte* data = nullptr;
-  int64_t size = 0;
-
-  // From the lowest element to the highest.
-  static Bytes Of(const Tensor& tensor) {
-    const internal::Extent extent =
-        internal::ExtentOf(tensor.dtype(), tensor.shape(), tensor.strides());
-    if (extent.begin == extent.end) return {};
-    return {tensor.storage().backing(), tensor.data() + extent.begin,
-            extent.end - extent.begin};
-  }
-};
-
-// The two sides of the copy of one leaf.
-using Copy = std::array<Bytes, 2>;
-using Copies = absl::InlinedVector<Copy, 16>;
-
-// A number for a file or a block of memory, scattered and never zero. If two
-// collide, the cost is a needless check or copy.
-uint64_t IdentityOf(const Backing& backing) {
-  const auto [device, inode] = backing.file;
-  const uint64_t name =
-      inode != 0 ? inode ^ device << 32 : reinterpret_cast<uintptr_t>(&backing);
-  return name * 0x9e3779b97f4a7c15 >> 1 | 1;
-}
-
-// False only if no storage on the first side shares bytes with one on the
-// second. That is nearly always so, and takes one look at each.
-bool MayShareStorage(const Copies& copies) {
-  const int bits = std::bit_width(2 * copies.size() | 1);
-  absl::InlinedVector<uint64_t, 64> slots(size_t{1} << bits);
-  for (const int side : {0, 1}) {
-    for (const Copy& copy : copies) {
-      const Backing* backing = copy[side].backing;
-      if (backing == nullptr) continue;
-      // It could lie within any other.
-      if (backing->kind == Backing::Kind::kBorrowed) return true;
-      const uint64_t identity = IdentityOf(*backing);
-      size_t at = identity >> (63 - bits);
-      while (slots[at] != 0 && slots[at] != identity)
-        at = (at + 1) & (slots.size() - 1);
-      if (side == 0) slots[at] = identity;
-      if (side == 1 && slots[at] != 0) return true;
-    }
-  }
-  return false;
-}
-
-struct Range {
-  uint64_t begin = 0;
-  uint64_t end = 0;
-
-  static Range InMemory(const Bytes& bytes) {
-    const auto begin = reinterpret_cast<uintptr_t>(bytes.data);
-    return {begin, begin + bytes.size};
-  }
-
-  // Two mappings of one file overlap, though their addresses do not.
-  static Range InFile(const Bytes& bytes) {
-    if (bytes.backing == nullptr || bytes.backing->file.inode == 0) return {};
-    const uint64_t begin =
-        IdentityOf(*bytes.backing) + (bytes.data - bytes.backing->data);
-    return {begin, begin + bytes.size};
-  }
-
-  bool Meets(const Range& other) const {
-    return begin < other.end && other.begin < end;
-  }
-};
-
-// Whether the range of one copy's first side meets that of another's second.
-template <auto kRangeOf>
-bool RangesCross(const Copies& copies) {
-  struct Item {
-    Range range;
-    const Copy* copy = nullptr;
-    int side = 0;
-  };
-  absl::InlinedVector<Item, 32> items;
-  Range hull{.begin = std::numeric_limits<uint64_t>::max()};
-  for (const Copy& copy : copies) {
-    const Range range = kRangeOf(copy[0]);
-    if (range.end == 0) continue;
-    hull = {std::min(hull.begin, range.begin), std::max(hull.end, range.end)};
-  }
-  for (const Copy& copy : copies) {
-    if (const Range range = kRangeOf(copy[1]); range.Meets(hull))
-      items.push_back({range, &copy, 1});
-  }
-  if (items.empty()) return false;
-  for (const Copy& copy : copies)
-    items.push_back({kRangeOf(copy[0]), &copy, 0});
-  std::ranges::sort(items, {},
-                    [](const Item& item) { return item.range.begin; });
-  // Of each side, the two ranges so far that reach furthest. One of them is not
-  // of the copy in hand.
-  std::array<std::array<Item, 2>, 2> furthest{};
-  for (const Item& item : items) {
-    for (const Item& other : furthest[1 - item.side]) {
-      if (other.copy != item.copy && other.range.Meets(item.range)) return true;
-    }
-    auto& [best, second] = furthest[item.side];
-    if (item.range.end > second.range.end) second = item;
-    if (second.range.end > best.range.end) std::swap(best, second);
-  }
-  return false;
-}
-
-// Whether one of the copies may change what another reads.
-bool Cross(const Copies& copies) {
-  return RangesCross<Range::InMemory>(copies) ||
-         RangesCross<Range::InFile>(copies);
-}
-
-bool OverlapsItself(const Copy& copy) {
-  return Range::InMemory(copy[0]).Meets(Range::InMemory(copy[1])) ||
-         Range::InFile(copy[0]).Meets(Range::InFile(copy[1]));
-}
 
 // What a copy between a part of one dict and all of another must guard against.
 // Each leaf sees to its own overlap, so this is about that between leaves.
@@ -173,7 +50,7 @@ class Hazards {
 
   // Whether tensors must be read before any is written.
   bool in_tensors() const {
-    return stored_children_ || (MayShareStorage(copies_) && Cross(copies_));
+    return stored_children_ || internal::DisturbOneAnother(copies_);
   }
   // The same for the non-tensor leaves of `other`, which have no bytes to
   // compare.
@@ -235,7 +112,9 @@ class Hazards {
       for (const int64_t row : rows->positions())
         AddAlone(side, stack->members()[row], nullptr);
     } else {
-      stored_[side] |= dict.backend().kind == Backend::Kind::kHdf5;
+      // The members of a concatenation may be in files that are not open.
+      stored_[side] |= dict.backend().kind == Backend::Kind::kHdf5 ||
+                       dict.backend().kind == Backend::Kind::kLazyConcat;
       dict.backend().ForEachHeld([&](const TensorDict& member, int) {
         AddAlone(side, member, nullptr);
       });
@@ -295,7 +174,7 @@ class ElementWrite {
 
   // False if the write is of another kind, or is to be refused.
   bool Plan(const TensorDict& dict, const TensorDict& source) {
-    return PlanDict(dict, source) && !HasOverlap();
+    return PlanDict(dict, source) && !internal::AnyOverlap(copies_);
   }
 
   void Run() const {
@@ -304,11 +183,6 @@ class ElementWrite {
   }
 
  private:
-  bool HasOverlap() const {
-    return MayShareStorage(copies_) &&
-           (std::ranges::any_of(copies_, OverlapsItself) || Cross(copies_));
-  }
-
   bool PlanDict(const TensorDict& dict, const TensorDict& source) {
     const MemoryBackend* to = MemoryBackend::Of(dict);
     const MemoryBackend* from = MemoryBackend::Of(source);
