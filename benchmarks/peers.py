@@ -23,7 +23,11 @@ _SIZES = {"large": (8, 128 << 20), "many": (2000, 4096)}
 
 
 def _holds_rows(arrays: Leaves, rows: Any, found: Any) -> bool:
-    return all(np.array_equal(found[key], values[rows]) for key, values in arrays.items())
+    # tensordict drops the dimension of a batch of one.
+    return all(
+        np.array_equal(np.squeeze(found[key]), np.squeeze(values[rows]))
+        for key, values in arrays.items()
+    )
 
 
 def _holds_leaves(leaves: dict[str, torch.Tensor], found: Any) -> bool:

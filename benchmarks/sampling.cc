@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <memory>
 #include <numeric>
+#include <optional>
 #include <random>
 #include <utility>
 #include <vector>
@@ -33,14 +34,16 @@ absl::StatusOr<Workload> Sampling(const TensorDict& data,
                                   const std::filesystem::path& directory,
                                   int64_t batch) {
   const auto draws = std::make_shared<Draws>(data.batch_size()[0], batch);
-  const auto result = std::make_shared<TensorDict>();
+  const auto result = std::make_shared<std::optional<TensorDict>>();
   return Workload{
       .run =
           [=] {
+            // The peers, too, drop each result before they make the next.
+            result->reset();
             TDICT_ASSIGN_OR_RETURN(*result, data.Gather(draws->Next()));
             return absl::OkStatus();
           },
-      .check = [=] { return CheckRows(*result, directory, draws->last()); },
+      .check = [=] { return CheckRows(**result, directory, draws->last()); },
   };
 }
 

@@ -81,6 +81,7 @@ absl::StatusOr<Workload> GatherWidth(int64_t width) {
   return Workload{
       .run =
           [=] {
+            *result = Tensor();
             TDICT_ASSIGN_OR_RETURN(*result, data.Gather(draws->Next()));
             return absl::OkStatus();
           },
@@ -103,6 +104,7 @@ absl::StatusOr<Workload> CopyTransposed() {
   return Workload{
       .run =
           [=] {
+            *result = Tensor();
             TDICT_ASSIGN_OR_RETURN(*result, source.Clone());
             return absl::OkStatus();
           },

@@ -9,10 +9,12 @@
 #include <unistd.h>
 
 #include <array>
+#include <atomic>
 #include <cstddef>
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -41,6 +43,8 @@ namespace {
 using internal::Deadline;
 using internal::Fd;
 using internal::Frame;
+
+constexpr absl::Duration kBriskWait = absl::Microseconds(150);
 
 absl::Status Closed() {
   return internal::Precondition("this end of the channel is closed");
@@ -89,19 +93,42 @@ struct Channel::State {
                   .codecs = options.codecs},
         regions(options.retained_bytes) {}
 
+  absl::StatusOr<std::optional<internal::Packet>> AwaitPacket(
+      absl::Span<std::byte> buffer, Deadline deadline);
   absl::StatusOr<std::optional<Entry>> Receive(Deadline deadline);
 
   const Fd socket;
   const DeserializeOptions receiving;
   internal::RegionCache regions;
+  // Whether the last message came within kBriskWait.
+  std::atomic<bool> brisk = false;
 };
+
+// Going to sleep and being woken takes longer than a small message does. So
+// while messages follow each other closely, the receiver stays awake between
+// them.
+absl::StatusOr<std::optional<internal::Packet>> Channel::State::AwaitPacket(
+    absl::Span<std::byte> buffer, Deadline deadline) {
+  const Deadline soon(kBriskWait);
+  const auto is_due = [](const Deadline& end) {
+    return end.left() == absl::ZeroDuration();
+  };
+  while (brisk && !is_due(soon) && !is_due(deadline)) {
+    auto packet = internal::ReceivePacket(socket.get(), buffer,
+                                          Deadline(absl::ZeroDuration()));
+    if (!packet.ok() || packet->has_value()) return packet;
+    std::this_thread::yield();
+  }
+  auto packet = internal::ReceivePacket(socket.get(), buffer, deadline);
+  brisk = !is_due(soon);
+  return packet;
+}
 
 absl::StatusOr<std::optional<Entry>> Channel::State::Receive(
     Deadline deadline) {
   std::array<std::byte, internal::kMaxPacketBytes> buffer;
-  TDICT_ASSIGN_OR_RETURN(
-      std::optional<internal::Packet> packet,
-      internal::ReceivePacket(socket.get(), absl::MakeSpan(buffer), deadline));
+  TDICT_ASSIGN_OR_RETURN(std::optional<internal::Packet> packet,
+                         AwaitPacket(absl::MakeSpan(buffer), deadline));
   if (!packet) return std::nullopt;
 
   internal::ReceivedFrame frame{.bytes = packet->bytes};

@@ -343,6 +343,9 @@ absl::StatusOr<NestedTensor> NestedTensor::Gather(
   const int rank = component_rank();
   TDICT_ASSIGN_OR_RETURN(const Tensor shapes,
                          Tensor::Empty(DType::kInt64, {resolved.size(), rank}));
+  const auto* starts = reinterpret_cast<const int64_t*>(offsets().data());
+  for (const int64_t position : positions)
+    __builtin_prefetch(starts + position * offsets().strides()[0]);
   for (int64_t i = 0; i < resolved.size(); ++i) {
     const Dims shape = ragged_axis() ? Dims(values().shape())
                                      : Row(*parts_->sizes, positions[i]);
@@ -356,8 +359,18 @@ absl::StatusOr<NestedTensor> NestedTensor::Gather(
   const int64_t step = out.values().strides()[0] * ElementSize(dtype());
   internal::ParallelRanges(
       out.size(), out.values().nbytes(), [&](int64_t begin, int64_t end) {
+        // Random components miss the cache, so one ahead is requested while
+        // another is copied.
+        const auto prefetch = [&](int64_t i) {
+          const std::byte* first = values().data() + Start(positions[i]) * step;
+          const int64_t bytes = std::min<int64_t>(out.Length(i) * step, 2048);
+          for (int64_t at = 0; at < bytes; at += 64)
+            __builtin_prefetch(first + at);
+        };
         for (int64_t i = begin; i < end; ++i) {
           if (runs) {
+            if (constexpr int64_t kAhead = 4; i + kAhead < end)
+              prefetch(i + kAhead);
             internal::CopyBytes(
                 internal::WritableData(out.values()) + out.Start(i) * step,
                 values().data() + Start(positions[i]) * step,

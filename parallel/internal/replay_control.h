@@ -53,6 +53,14 @@ class ReplayControl {
     return {id, id % capacity_, static_cast<uint32_t>(id / capacity_ + 1)};
   }
 
+  // TicketOf(from.id + count) without a division, for a count below the
+  // capacity.
+  Ticket Advanced(const Ticket& from, int64_t count) const {
+    const bool wraps = from.slot + count >= capacity_;
+    return {from.id + count, from.slot + count - (wraps ? capacity_ : 0),
+            from.lap + uint32_t{wraps}};
+  }
+
   // Takes the next id, and hides the row that was in its slot.
   Ticket Claim(int64_t previous);
   void Commit(const Ticket& ticket);

@@ -29,8 +29,12 @@ class WindowPicker {
     if (ids.end - ids.begin < length) return NoWindow(length);
     // All are drawn before any is looked at, so that their cache misses
     // overlap.
+    const Ticket oldest = control_.TicketOf(ids.begin);
     for (size_t last = length - 1; last < windows.size(); last += length) {
-      windows[last] = Draw(ids);
+      windows[last] =
+          ends_.empty()
+              ? control_.Advanced(oldest, random_.Below(ids.end - ids.begin))
+              : Draw(ids);
       control_.Prefetch(windows[last]);
     }
     for (size_t first = 0; first < windows.size(); first += length) {

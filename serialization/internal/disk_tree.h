@@ -43,6 +43,7 @@ class DiskFolder final : public Folder {
       const std::string& name) const override;
   absl::StatusOr<Tensor> Load(const std::string& name,
                               std::optional<int64_t> size) const override;
+  bool loads_concurrently() const override { return true; }
   absl::StatusOr<Value> ReadMeta() const override;
   Access access() const override { return options_.access; }
 

@@ -49,6 +49,7 @@ class Folder {
   virtual absl::StatusOr<Tensor> Load(const std::string& name,
                                       std::optional<int64_t> size) const = 0;
 
+  virtual bool loads_concurrently() const { return false; }
   virtual absl::StatusOr<Value> ReadMeta() const = 0;
 
   // A copy of a leaf may stand in for it only if writes to it are not meant to

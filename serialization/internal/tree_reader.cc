@@ -317,6 +317,7 @@ class Reader {
     const bool leaves_escaped = IsEscaped(level, /*children=*/false);
     const bool children_escaped = IsEscaped(level, /*children=*/true);
     std::vector<TreeChecksum> checksums;
+    std::vector<std::pair<const Value*, size_t>> leaves;
     node.children.reserve(level.members().size());
     for (const auto& [name, entry] : level.members()) {
       if (IsChild(entry)) {
@@ -325,9 +326,8 @@ class Reader {
                                         depth, node.batch_size.size(),
                                         node.children.back(), checksums));
       } else if (IsLeaf(entry)) {
+        leaves.emplace_back(&entry, node.children.size());
         node.children.emplace_back().name = name;
-        TDICT_RETURN_IF_ERROR(ReadLeaf(level, entry, leaves_escaped,
-                                       node.children.back(), checksums));
       } else if (entry.Find("dtype") != nullptr ||
                  entry.Find("shape") != nullptr) {
         return level.InMeta(
@@ -339,6 +339,18 @@ class Reader {
             DataLoss(Quote(name), " has a directory, but no type"));
       }
     }
+    const auto read_leaf = [&](int64_t i) {
+      return ReadLeaf(level, *leaves[i].first, leaves_escaped,
+                      node.children[leaves[i].second], checksums);
+    };
+    // The time goes into system calls. Only an audit adds to the checksums.
+    constexpr size_t kWorthThreads = 64;
+    const bool threaded = leaves.size() >= kWorthThreads && !hooks_.audit &&
+                          level.folder.loads_concurrently();
+    if (threaded)
+      TDICT_RETURN_IF_ERROR(ParallelTry(std::ssize(leaves), read_leaf));
+    for (int64_t i = 0; !threaded && i < std::ssize(leaves); ++i)
+      TDICT_RETURN_IF_ERROR(read_leaf(i));
     return hooks_.on_dict
                ? hooks_.on_dict(level.folder, level.meta, key, checksums)
                : absl::OkStatus();

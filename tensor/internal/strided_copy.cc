@@ -102,19 +102,20 @@ void RunLoops(Loops loops, int64_t width, std::byte* to,
 // Random rows miss the cache, so those ahead are requested while one is copied.
 void GatherRuns(Loop step, int64_t width, absl::Span<const int64_t> rows,
                 std::byte* to, const std::byte* from) {
-  constexpr size_t kAhead = 24;
   // Within a wide row the processor prefetches by itself.
-  const int64_t last = std::min(width, 4 * kCacheLine) - 1;
+  const int64_t last = std::min(width, 32 * kCacheLine) - 1;
+  // About as many lines as it can have on their way.
+  const size_t ahead = std::clamp<int64_t>(96 * kCacheLine / (last + 1), 1, 24);
   const auto prefetch = [&](size_t i) {
     const std::byte* row = from + rows[i] * step.from_step;
     for (int64_t at = 0; at < last; at += kCacheLine)
       __builtin_prefetch(row + at);
     __builtin_prefetch(row + last);
   };
-  for (size_t i = 0; i < std::min(kAhead, rows.size()); ++i) prefetch(i);
+  for (size_t i = 0; i < std::min(ahead, rows.size()); ++i) prefetch(i);
   WithCopier(width, [&](auto copy) {
     for (size_t i = 0; i < rows.size(); ++i) {
-      if (i + kAhead < rows.size()) prefetch(i + kAhead);
+      if (i + ahead < rows.size()) prefetch(i + ahead);
       copy(to + static_cast<int64_t>(i) * step.to_step,
            from + rows[i] * step.from_step);
     }
