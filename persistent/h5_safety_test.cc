@@ -131,6 +131,17 @@ TEST_F(H5Safety, DeathAtEachStepOfAFlushLeavesAllOfItOrNone) {
   EXPECT_GT(half_applied, 0);
 }
 
+// The index of so many chunks pushes the headers of the dataset and of its
+// group, which are not linked yet, out of HDF5's cache.
+TEST_F(H5Safety, LeafWithVeryManyChunksIsThereAfterItIsSaved) {
+  const TempDir temp;
+  const TensorDict dict = Dict({200'000}, {{{"a", "x"}, Iota({200'000})}});
+  ASSERT_OK(SaveH5(dict, temp / "x.h5", {.sync = false}, {.chunk_rows = 1}));
+  const TensorDict saved = Must(OpenH5(temp / "x.h5"));
+  EXPECT_EQ(IntsAt(saved.Gather({0, 199'999}), {"a", "x"}),
+            std::vector<int64_t>({0, 199'999}));
+}
+
 TEST_F(H5Safety, JournalOfAnotherFileIsIgnored) {
   StartLog(5);
   const int result = RunInChild([&] {

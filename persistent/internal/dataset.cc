@@ -19,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "hdf5.h"
+#include "tdict/persistent/internal/links.h"
 #include "tdict/persistent/internal/lzf_filter.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/tensor_access.h"
@@ -95,7 +96,7 @@ absl::StatusOr<Id> CreateUnlinked(hid_t file, hid_t type, Dims shape,
         options));
   }
   TDICT_ASSIGN_OR_RETURN(const Id space, MakeSpace(shape, limits));
-  return Own(
+  return OwnUnlinked(
       H5Dcreate_anon(file, type, space.get(), properties.get(), H5P_DEFAULT),
       kCreating);
 }

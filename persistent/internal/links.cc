@@ -67,6 +67,12 @@ absl::Status StoreOrder(hid_t group, absl::Span<const std::string> names) {
   return WriteAttribute(group, kOrderAttribute, absl::StrJoin(names, "/"));
 }
 
+absl::StatusOr<Id> OwnUnlinked(hid_t object, std::string_view action) {
+  TDICT_ASSIGN_OR_RETURN(Id owned, Own(object, action));
+  TDICT_RETURN_IF_ERROR(Check(H5Oincr_refcount(object), action));
+  return owned;
+}
+
 absl::StatusOr<Id> CreateUnlinkedGroup(hid_t file) {
   constexpr std::string_view kAction = "create a group";
   TDICT_ASSIGN_OR_RETURN(const Id properties,
@@ -77,12 +83,15 @@ absl::StatusOr<Id> CreateUnlinkedGroup(hid_t file) {
       kAction));
   TDICT_RETURN_IF_ERROR(
       Check(H5Pset_obj_track_times(properties.get(), false), kAction));
-  return Own(H5Gcreate_anon(file, properties.get(), H5P_DEFAULT), kAction);
+  return OwnUnlinked(H5Gcreate_anon(file, properties.get(), H5P_DEFAULT),
+                     kAction);
 }
 
 absl::Status AddLink(hid_t group, const std::string& name, hid_t object) {
-  return Check(H5Olink(object, group, name.c_str(), H5P_DEFAULT, H5P_DEFAULT),
-               "link an entry");
+  constexpr std::string_view kAction = "link an entry";
+  TDICT_RETURN_IF_ERROR(Check(
+      H5Olink(object, group, name.c_str(), H5P_DEFAULT, H5P_DEFAULT), kAction));
+  return Check(H5Odecr_refcount(object), kAction);
 }
 
 }  // namespace tdict::internal::h5

@@ -27,9 +27,18 @@ absl::StatusOr<std::vector<std::string>> ListLinks(hid_t group);
 // HDF5 puts a link that is renamed or replaced last, and this puts it back.
 absl::Status StoreOrder(hid_t group, absl::Span<const std::string> names);
 
-// It vanishes unless something links to it.
+// Owns an object that was just made without a name, for AddLink() to give it
+// one.
+//
+// HDF5 marks such an object to be deleted on closing, and lifts the mark when
+// its count of links rises from 0. But a header that left the cache comes back
+// with a count of 1, and the object would then be deleted under its link. So it
+// is counted as linked from the start.
+absl::StatusOr<Id> OwnUnlinked(hid_t object, std::string_view action);
+
 absl::StatusOr<Id> CreateUnlinkedGroup(hid_t file);
 
+// Once for each object of OwnUnlinked().
 absl::Status AddLink(hid_t group, const std::string& name, hid_t object);
 
 }  // namespace tdict::internal::h5
