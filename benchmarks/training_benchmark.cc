@@ -98,6 +98,15 @@ absl::StatusOr<Workload> SampleLive(std::optional<int64_t> rows_per_second) {
   };
 }
 
+// What a sample costs without the buffer's checks, on the buffer's own files.
+absl::StatusOr<Workload> GatherIdle() {
+  TDICT_ASSIGN_OR_RETURN(const FullBuffer full, FullBuffer::Make());
+  TDICT_ASSIGN_OR_RETURN(const TensorDict data,
+                         OpenDirectory(ScratchDirectory() / "replay"));
+  TDICT_RETURN_IF_ERROR(TouchAllRows(data));
+  return Sampling(data, full.source);
+}
+
 absl::StatusOr<Workload> AppendRow() {
   TDICT_ASSIGN_OR_RETURN(const FullBuffer full, FullBuffer::Make());
   return Workload{
@@ -158,6 +167,7 @@ absl::StatusOr<Workload> LoadBatch() {
 void RegisterAll() {
   Register("replay_sample", [] { return SampleLive(std::nullopt); });
   Register("replay_sample_100khz", [] { return SampleLive(100'000); });
+  Register("replay_plain_gather", GatherIdle);
   Register("replay_append", AppendRow);
   Register("loader", LoadBatch);
   benchmark::RegisterBenchmark("replay_append_latency", AppendLatency)

@@ -240,17 +240,17 @@ absl::Status ReplayBuffer::AppendRows(const TensorDict& rows,
   const bool several = batch_size.size() > state_->row_rank;
   const int64_t count = several ? batch_size[0] : 1;
   ReplayControl& control = *state_->control;
-  absl::Status status =
+  const auto source =
       state_->layout.Check(rows, batch_size.first(several ? 1 : 0));
-  if (status.ok()) status = control.Admit(count);
-  if (!status.ok()) return Annotate(status, "cannot append");
+  if (!source.ok()) return Annotate(source.status(), "cannot append");
+  TDICT_RETURN_IF_ERROR(control.Admit(count));
 
   for (int64_t i = 0; i < count; ++i) {
     const ReplayControl::Ticket ticket =
         control.Claim(trajectory != nullptr
                           ? trajectory->last_id.value_or(ReplayControl::kNoRow)
                           : ReplayControl::kNoRow);
-    state_->layout.Write(ticket.slot, rows,
+    state_->layout.Write(ticket.slot, *source,
                          several ? std::optional(i) : std::nullopt);
     control.Commit(ticket);
     if (trajectory != nullptr) trajectory->last_id = ticket.id;

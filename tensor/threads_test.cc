@@ -12,6 +12,7 @@
 #include <numeric>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -124,6 +125,18 @@ TEST(Threads, AChildForkedWhileThePoolIsBusyCanCopy) {
   forked.notify_all();
 }
 
-}  // namespace
+TEST(TransposeTest, EveryElementArrivesWhateverIsLeftOfATile) {
+  for (const auto& [rows, columns] :
+       {std::pair<int64_t, int64_t>{16, 4}, {35, 259}, {1030, 517}}) {
+    const Tensor transposed =
+        Must(Iota({rows, columns}, DType::kInt32).Transpose(0, 1));
+    const std::vector<int64_t> found = Ints(Must(transposed.Clone()));
+    int64_t wrong = 0;
+    for (int64_t i = 0; i < rows * columns; ++i)
+      wrong += int64_t{found[i] != i % rows * columns + i / rows};
+    EXPECT_EQ(wrong, 0) << rows << " by " << columns;
+  }
+}
 
+}  // namespace
 }  // namespace tdict

@@ -154,7 +154,7 @@ ReplayControl::Ticket ReplayControl::Claim(int64_t previous) {
     std::atomic_ref(header_->next_id)
         .compare_exchange_strong(expected, (expected + 1) % kIdLimit);
     if (claimed) {
-      // Whoever sees a byte of the new row must also see the new stamp.
+      // Whoever sees a byte of the new row must also see the new stamp and id.
       std::atomic_thread_fence(std::memory_order_release);
       std::atomic_ref(slots_[ticket.slot].previous)
           .store(previous, std::memory_order_relaxed);

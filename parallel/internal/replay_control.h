@@ -67,8 +67,8 @@ class ReplayControl {
   // Lets those in Wait() see what was committed.
   void Announce();
 
-  // Reading. A copy of a row is whole if the row was Holds() before it was
-  // made, and is StillHolds() after.
+  // Reading. A copy of a row is whole if Holds() was true before it was made,
+  // and its id is at least OldestIntact() after.
 
   // The ids that the slots stand for. `end` is the next to be given out.
   struct Range {
@@ -81,9 +81,12 @@ class ReplayControl {
     return std::atomic_ref(slots_[ticket.slot].stamp)
                .load(std::memory_order_acquire) == Stamp(ticket.lap, kFull);
   }
-  bool StillHolds(const Ticket& ticket) const {
+  // No byte of a row changes before its slot's next id has been given out. So
+  // this tells as much as a second look at each stamp would, without the cache
+  // misses.
+  int64_t OldestIntact() const {
     std::atomic_thread_fence(std::memory_order_acquire);
-    return Holds(ticket);
+    return Ids().begin;
   }
   void Prefetch(const Ticket& ticket) const {
     __builtin_prefetch(&slots_[ticket.slot]);

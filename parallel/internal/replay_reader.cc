@@ -117,13 +117,13 @@ absl::Status SampleWindows(const ReplayControl& control,
   TDICT_RETURN_IF_ERROR(picker.Pick(absl::MakeSpan(tickets), length));
   Copy(layout, tickets, out, 0);
 
-  const auto is_whole = [&](const Ticket& ticket) {
-    return control.StillHolds(ticket);
-  };
+  const int64_t intact = control.OldestIntact();
   for (int64_t first = 0; first < std::ssize(ids); first += length) {
     const absl::Span<Ticket> window =
         absl::MakeSpan(tickets).subspan(first, length);
-    for (int attempt = 0; !std::ranges::all_of(window, is_whole); ++attempt) {
+    // Its first step is its oldest.
+    for (int64_t attempt = 0, oldest = intact; window[0].id < oldest;
+         ++attempt, oldest = control.OldestIntact()) {
       constexpr int kAttempts = 10'000;
       if (attempt == kAttempts)
         return absl::AbortedError(
@@ -163,15 +163,12 @@ absl::StatusOr<TensorDict> CopyStretch(const ReplayControl& control,
                          layout.Allocate({std::ssize(tickets)}));
   Copy(layout, tickets, rows, 0);
 
-  std::vector<int64_t> whole;
-  stretch.ids.clear();
-  for (int64_t i = 0; i < std::ssize(tickets); ++i) {
-    if (!control.StillHolds(tickets[i])) continue;
-    whole.push_back(i);
-    stretch.ids.push_back(tickets[i].id);
-  }
-  stretch.missed += std::ssize(tickets) - std::ssize(whole);
-  return whole.size() == tickets.size() ? rows : rows.Gather(whole);
+  const auto whole =
+      std::ranges::lower_bound(stretch.ids, control.OldestIntact());
+  const int64_t torn = whole - stretch.ids.begin();
+  stretch.ids.erase(stretch.ids.begin(), whole);
+  stretch.missed += torn;
+  return torn == 0 ? rows : rows.Index({Slice(torn, kEnd)});
 }
 
 }  // namespace tdict::internal

@@ -1,5 +1,6 @@
 #include "tdict/parallel/internal/row_layout.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -54,7 +55,7 @@ absl::StatusOr<RowLayout> RowLayout::Of(const TensorDict& rows) {
 
 template <typename Visit>
 absl::Status RowLayout::CheckEach(const TensorDict& dict, Dims leading,
-                                  const Visit& visit) const {
+                                  bool& in_order, const Visit& visit) const {
   const MemoryBackend* memory = MemoryBackend::Of(dict);
   if (memory == nullptr)
     return Invalid("the dict is not a plain one; use Materialize() first");
@@ -63,13 +64,14 @@ absl::Status RowLayout::CheckEach(const TensorDict& dict, Dims leading,
     const Entry* entry = memory->Find(member.name, i);
     if (entry == nullptr)
       return Invalid("the buffer's key ", Quote(member.name), " is missing");
+    in_order = in_order && i < memory->size() && entry == &memory->entry(i);
     const EntryKind kind = member.child ? EntryKind::kDict : EntryKind::kTensor;
     if (entry->kind() != kind)
       return Invalid(Quote(member.name), " is ", KindName(entry->kind()),
                      ", but in the buffer ", KindName(kind));
     if (member.child) {
-      if (const absl::Status status =
-              member.child->CheckEach(*entry->As<TensorDict>(), leading, visit);
+      if (const absl::Status status = member.child->CheckEach(
+              *entry->As<TensorDict>(), leading, in_order, visit);
           !status.ok())
         return Annotate(status, Quote(member.name));
       continue;
@@ -93,27 +95,34 @@ absl::Status RowLayout::CheckEach(const TensorDict& dict, Dims leading,
   return absl::OkStatus();
 }
 
-absl::Status RowLayout::Check(const TensorDict& dict, Dims leading) const {
-  return CheckEach(dict, leading,
-                   [](const Tensor&) { return absl::OkStatus(); });
+absl::StatusOr<RowLayout::Source> RowLayout::Check(const TensorDict& dict,
+                                                   Dims leading) const {
+  Source source{MemoryBackend::Of(dict)};
+  TDICT_RETURN_IF_ERROR(
+      CheckEach(dict, leading, source.in_order,
+                [](const Tensor&) { return absl::OkStatus(); }));
+  return source;
 }
 
 absl::Status RowLayout::CheckOutput(const TensorDict& dict,
                                     Dims leading) const {
-  return CheckEach(dict, leading, [](const Tensor& leaf) {
+  bool in_order = true;
+  return CheckEach(dict, leading, in_order, [](const Tensor& leaf) {
     return leaf.is_contiguous() ? CheckWritable(leaf)
                                 : Invalid("the output is not contiguous");
   });
 }
 
-void RowLayout::Write(int64_t slot, const TensorDict& source,
+void RowLayout::Write(int64_t slot, Source source,
                       std::optional<int64_t> position) const {
-  const MemoryBackend& memory = *MemoryBackend::Of(source);
   for (size_t i = 0; i < members_.size(); ++i) {
     const Member& member = members_[i];
-    const Entry& entry = *memory.Find(member.name, i);
+    const Entry& entry = source.in_order ? source.dict->entry(i)
+                                         : *source.dict->Find(member.name);
     if (member.child) {
-      member.child->Write(slot, *entry.As<TensorDict>(), position);
+      member.child->Write(
+          slot, {MemoryBackend::Of(*entry.As<TensorDict>()), source.in_order},
+          position);
     } else if (member.row_bytes > 0) {
       const Tensor& leaf = *entry.As<Tensor>();
       const int64_t element_size = ElementSize(member.dtype);
@@ -122,6 +131,10 @@ void RowLayout::Write(int64_t slot, const TensorDict& source,
           leaf.data() +
           (position ? *position * leaf.strides()[0] * element_size : 0);
       std::byte* to = member.data + slot * member.row_bytes;
+      // Committing a row waits for its stores, so the place of the next is
+      // fetched now.
+      __builtin_prefetch(
+          to + std::min<int64_t>(2 * member.row_bytes + 256, 4096), 1);
       if (Same(strides, member.row_strides)) {
         std::memcpy(to, from, member.row_bytes);
       } else {

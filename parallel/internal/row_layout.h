@@ -17,21 +17,28 @@
 
 namespace tdict::internal {
 
+class MemoryBackend;
+
 // Never changes, and does nothing to order the copies of different threads.
 class RowLayout {
  public:
   // `rows` is in memory, and has a batch dimension.
   static absl::StatusOr<RowLayout> Of(const TensorDict& rows);
 
+  // A dict that has been checked.
+  struct Source {
+    const MemoryBackend* dict;
+    bool in_order = true;  // Whether all its keys stand where the layout's do.
+  };
+
   // Refuses `dict` unless it is in memory with exactly these keys, and each
   // leaf has its dtype, and the shape `leading` followed by that of a row.
-  absl::Status Check(const TensorDict& dict, Dims leading) const;
+  absl::StatusOr<Source> Check(const TensorDict& dict, Dims leading) const;
   // Likewise, and its leaves must be writable and contiguous.
   absl::Status CheckOutput(const TensorDict& dict, Dims leading) const;
 
-  // Copies one row of a checked `source`: that at `position`, or else all of
-  // it.
-  void Write(int64_t slot, const TensorDict& source,
+  // Copies one row of `source`: that at `position`, or else all of it.
+  void Write(int64_t slot, Source source,
              std::optional<int64_t> position) const;
   // Copies `slots` to the rows of a checked `out`, from row `first` on.
   void Read(absl::Span<const int64_t> slots, const TensorDict& out,
@@ -44,7 +51,7 @@ class RowLayout {
   struct Member;
 
   template <typename Visit>
-  absl::Status CheckEach(const TensorDict& dict, Dims leading,
+  absl::Status CheckEach(const TensorDict& dict, Dims leading, bool& in_order,
                          const Visit& visit) const;
 
   TensorDict rows_;

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -35,43 +36,52 @@ constexpr int kMaxJsonDepth = 3 * kMaxDepth + kMaxRank + 8;
 bool IsInteger(std::string_view token) {
   absl::ConsumePrefix(&token, "-");
   return !token.empty() && (token[0] != '0' || token.size() == 1) &&
-         std::all_of(token.begin(), token.end(), absl::ascii_isdigit);
+         std::ranges::all_of(token,
+                             [](char c) { return absl::ascii_isdigit(c); });
+}
+
+// `null = content`, without a temporary or the slow assignment of a variant. A
+// null has nothing to destroy.
+template <typename Content>
+void Become(Value& null, Content&& content) {
+  std::construct_at(&null, std::forward<Content>(content));
 }
 
 // On-Demand validates only what is visited, so this visits everything.
 class Parser {
  public:
-  simdjson::error_code Parse(ondemand::value json, int depth, Value& out) {
+  // `out` is null.
+  simdjson::error_code Parse(ondemand::value& json, int depth, Value& out) {
     if (depth > kMaxJsonDepth) return simdjson::DEPTH_ERROR;
     const std::string_view token = json.raw_json_token();
-    switch (token.empty() ? '\0' : token[0]) {
-      case '{':
-        return ParseObject(json, depth, out);
-      case '[':
-        return ParseList(json, depth, out);
-      case '"': {
-        std::string_view text;
-        SIMDJSON_TRY(json.get_string().get(text));
-        out = text;
-        return simdjson::SUCCESS;
-      }
-      default:
-        return ParseWord(json, absl::StripTrailingAsciiWhitespace(token), out);
-    }
+    if (token.starts_with('{')) return ParseObject(json, depth, out);
+    return token.starts_with('[') ? ParseList(json, depth, out)
+                                  : ParseScalar(json, token, out);
   }
 
  private:
-  static simdjson::error_code ParseWord(ondemand::value json,
-                                        std::string_view token, Value& out) {
+  static bool IsContainer(std::string_view token) {
+    return token.starts_with('{') || token.starts_with('[');
+  }
+
+  static simdjson::error_code ParseScalar(ondemand::value& json,
+                                          std::string_view token, Value& out) {
+    if (token.starts_with('"')) {
+      std::string_view text;
+      SIMDJSON_TRY(json.get_string().get(text));
+      Become(out, text);
+      return simdjson::SUCCESS;
+    }
+    token = absl::StripTrailingAsciiWhitespace(token);
     if (IsInteger(token)) {
       int64_t integer = 0;
       const bool fits =
           std::from_chars(token.data(), token.data() + token.size(), integer)
               .ec == std::errc();
-      out =
-          fits ? Value(integer) : Value(Value::BigInteger{std::string(token)});
+      fits ? Become(out, integer)
+           : Become(out, Value::BigInteger{std::string(token)});
     } else if (token == "true" || token == "false") {
-      out = token == "true";
+      Become(out, token == "true");
     } else if (token == "NaN") {
       out = std::numeric_limits<double>::quiet_NaN();
     } else if (token == "Infinity" || token == "-Infinity") {
@@ -85,24 +95,29 @@ class Parser {
     return simdjson::SUCCESS;
   }
 
-  simdjson::error_code ParseList(ondemand::value json, int depth, Value& out) {
+  simdjson::error_code ParseList(ondemand::value& json, int depth, Value& out) {
     ondemand::array array;
     SIMDJSON_TRY(json.get_array().get(array));
     const auto first = std::ssize(items_);
     for (auto element : array) {
       ondemand::value item;
-      Value parsed;
       SIMDJSON_TRY(element.get(item));
+      if (const std::string_view token = item.raw_json_token();
+          !IsContainer(token)) {
+        SIMDJSON_TRY(ParseScalar(item, token, items_.emplace_back()));
+        continue;
+      }
+      Value parsed;
       SIMDJSON_TRY(Parse(item, depth + 1, parsed));
       items_.push_back(std::move(parsed));
     }
-    out = Value::List(std::make_move_iterator(items_.begin() + first),
-                      std::make_move_iterator(items_.end()));
+    Become(out, Value::List(std::make_move_iterator(items_.begin() + first),
+                            std::make_move_iterator(items_.end())));
     items_.resize(first);
     return simdjson::SUCCESS;
   }
 
-  simdjson::error_code ParseObject(ondemand::value json, int depth,
+  simdjson::error_code ParseObject(ondemand::value& json, int depth,
                                    Value& out) {
     ondemand::object object;
     SIMDJSON_TRY(json.get_object().get(object));
@@ -110,19 +125,27 @@ class Parser {
     for (auto member : object) {
       std::string_view name;
       ondemand::value value;
-      Value parsed;
       SIMDJSON_TRY(member.unescaped_key().get(name));
       SIMDJSON_TRY(member.value().get(value));
+      if (const std::string_view token = value.raw_json_token();
+          !IsContainer(token)) {
+        members_.emplace_back(std::piecewise_construct, std::tuple(name),
+                              std::tuple());
+        SIMDJSON_TRY(ParseScalar(value, token, members_.back().second));
+        continue;
+      }
+      Value parsed;
       SIMDJSON_TRY(Parse(value, depth + 1, parsed));
       members_.emplace_back(name, std::move(parsed));
     }
-    out = Value::Object(std::make_move_iterator(members_.begin() + first),
-                        std::make_move_iterator(members_.end()));
+    Become(out, Value::Object(std::make_move_iterator(members_.begin() + first),
+                              std::make_move_iterator(members_.end())));
     members_.resize(first);
     return simdjson::SUCCESS;
   }
 
   // Open containers collect here, so that each is allocated once, at its size.
+  // A container is parsed apart from its place, which its own content may move.
   Value::List items_;
   Value::Object members_;
 };

@@ -1,6 +1,7 @@
 #include "tdict/tensor/internal/strided_copy.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -59,21 +60,61 @@ void WithCopier(int64_t bytes, const Body& body) {
   return body(CopyAnyWidth{width});
 }
 
+bool IsTransposed(Loop outer, Loop inner, int64_t width) {
+  return outer.count > 1 && width < kCacheLine &&
+         std::abs(outer.from_step) < std::abs(inner.from_step);
+}
+
+// A tile of a transposed source is long runs of a few of its rows. Rows that
+// are a power of two apart compete for one place in the cache, so more would
+// evict each other.
+constexpr int64_t kTileLength = 256;
+constexpr int64_t kTileRows = 16;
+
+// Transposes four rows of four 4-byte elements, in registers.
+inline void TransposeBlock(std::byte* to, int64_t to_step,
+                           const std::byte* from, int64_t from_step) {
+  using Row [[gnu::vector_size(16)]] = uint32_t;
+  const auto load = [&](int64_t j) {
+    Row row;
+    std::memcpy(&row, from + j * from_step, sizeof(row));
+    return row;
+  };
+  const auto store = [&](int64_t i, Row row) {
+    std::memcpy(to + i * to_step, &row, sizeof(row));
+  };
+  const Row a = load(0), b = load(1), c = load(2), d = load(3);
+  const Row ab_low = {a[0], b[0], a[1], b[1]},
+            ab_high = {a[2], b[2], a[3], b[3]};
+  const Row cd_low = {c[0], d[0], c[1], d[1]},
+            cd_high = {c[2], d[2], c[3], d[3]};
+  store(0, Row{ab_low[0], ab_low[1], cd_low[0], cd_low[1]});
+  store(1, Row{ab_low[2], ab_low[3], cd_low[2], cd_low[3]});
+  store(2, Row{ab_high[0], ab_high[1], cd_high[0], cd_high[1]});
+  store(3, Row{ab_high[2], ab_high[3], cd_high[2], cd_high[3]});
+}
+
 // The two innermost loops. Where the source is transposed they go tile by
 // tile, so that each cache line is used up before it is evicted.
 void CopyPlane(Loop outer, Loop inner, int64_t width, std::byte* to,
                const std::byte* from) {
-  const bool transposed = outer.count > 1 && width < kCacheLine &&
-                          std::abs(outer.from_step) < std::abs(inner.from_step);
-  constexpr int64_t kTile = 32;
-  const int64_t outer_tile = transposed ? kTile : outer.count;
-  const int64_t inner_tile = transposed ? kTile : inner.count;
+  const bool transposed = IsTransposed(outer, inner, width);
+  const bool in_blocks =
+      transposed && width == 4 && outer.from_step == 4 && inner.to_step == 4;
+  const int64_t outer_tile = transposed ? kTileLength : outer.count;
+  const int64_t inner_tile = transposed ? kTileRows : inner.count;
   WithCopier(width, [&](auto copy) {
     for (int64_t i0 = 0; i0 < outer.count; i0 += outer_tile) {
       const int64_t i_end = std::min(i0 + outer_tile, outer.count);
       for (int64_t j0 = 0; j0 < inner.count; j0 += inner_tile) {
         const int64_t j_end = std::min(j0 + inner_tile, inner.count);
-        for (int64_t i = i0; i < i_end; ++i) {
+        int64_t i = i0;
+        for (; in_blocks && j_end - j0 == kTileRows && i + 4 <= i_end; i += 4) {
+          for (int64_t j = j0; j < j_end; j += 4)
+            TransposeBlock(to + i * outer.to_step + j * 4, outer.to_step,
+                           from + i * 4 + j * inner.from_step, inner.from_step);
+        }
+        for (; i < i_end; ++i) {
           for (int64_t j = j0; j < j_end; ++j) {
             copy(to + i * outer.to_step + j * inner.to_step,
                  from + i * outer.from_step + j * inner.from_step);
@@ -198,12 +239,22 @@ int64_t CopyPlan::bytes() const {
 void CopyPlan::Run(std::byte* to, const std::byte* from) const {
   if (width_ == 0) return;
   if (loops_.empty()) return CopyBytes(to, from, width_);
-  ParallelRanges(loops_[0].count, bytes(), [&](int64_t begin, int64_t end) {
-    auto part = loops_;
-    part[0].count = end - begin;
-    RunLoops(part, width_, to + begin * part[0].to_step,
-             from + begin * part[0].from_step);
-  });
+  // Threads divide whole tiles among them, if there are enough.
+  const int64_t count = loops_[0].count;
+  const bool tiled =
+      loops_.size() == 2 && IsTransposed(loops_[0], loops_[1], width_);
+  const int64_t unit =
+      tiled ? std::clamp<int64_t>(count / (2 * int64_t{ThreadLimit()}), 1,
+                                  kTileLength)
+            : 1;
+  ParallelRanges(CeilDiv(count, unit), bytes(),
+                 [&](int64_t first, int64_t last) {
+                   const int64_t begin = first * unit;
+                   auto part = loops_;
+                   part[0].count = std::min(last * unit, count) - begin;
+                   RunLoops(part, width_, to + begin * part[0].to_step,
+                            from + begin * part[0].from_step);
+                 });
 }
 
 void CopyPlan::Gather(std::byte* to, const std::byte* from,
