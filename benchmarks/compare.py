@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import peers, shape_peers
+from benchmarks import chart, peers, shape_peers
 from benchmarks.datasets import Datasets
 from benchmarks.timing import Peer, median_microseconds
 
@@ -124,24 +124,35 @@ def main() -> None:
     )
     parser.add_argument("--only", metavar="ID,...", help="run just these workloads")
     parser.add_argument("--json", metavar="FILE", help="also write the results to this file")
+    parser.add_argument("--chart", metavar="FILE", help="also draw the ratios in this SVG file")
+    parser.add_argument("--rounds", type=int, default=1, help="report the median of so many runs")
     arguments = parser.parse_args()
+    if arguments.rounds < 1:
+        parser.error("--rounds must be at least 1")
     names = arguments.only.split(",") if arguments.only is not None else list(WORKLOADS)
     if unknown := [name for name in names if name not in WORKLOADS]:
         parser.error(f"no workload is called {unknown[0]!r}; choose from {', '.join(WORKLOADS)}")
-    output = Path(os.environ.get("BUILD_WORKING_DIRECTORY", "."), arguments.json or os.devnull)
-    if not output.parent.is_dir():
-        parser.error(f"{output.parent} is not a directory")
+    here = Path(os.environ.get("BUILD_WORKING_DIRECTORY", "."))
+    output, picture = (here / (name or os.devnull) for name in (arguments.json, arguments.chart))
+    for file in (output, picture):
+        if not file.parent.is_dir():
+            parser.error(f"{file.parent} is not a directory")
 
     print(_ROW.format("workload", "tdict", "peer", "ratio", "goal", "fastest peer", "").rstrip())
     results = {}
     with tempfile.TemporaryDirectory(prefix="tdict-compare-") as root:
         for name in names:
-            results[name] = compare(name, Datasets(Path(root)))
+            rounds = [compare(name, Datasets(Path(root))) for _ in range(arguments.rounds)]
+            rounds.sort(key=lambda result: result["ratio"])
+            results[name] = rounds[(len(rounds) - 1) // 2]
+            results[name]["ratios"] = [result["ratio"] for result in rounds]
             print(table_row(name, results[name]), flush=True)
     if {"handoff", "handoff_1mib"} <= results.keys():
         growth = results["handoff"]["ours_us"] / results["handoff_1mib"]["ours_us"]
         print(f"Handing off 1 GiB takes {growth:.2f} times as long as 1 MiB.")
     output.write_text(json.dumps(results, indent=2) + "\n")
+    bars = [chart.Bar(name, results[name]["ratio"], WORKLOADS[name].goal) for name in names]
+    picture.write_text(chart.draw(bars))
 
 
 if __name__ == "__main__":

@@ -41,7 +41,8 @@ def main() -> None:
     random = np.random.default_rng(0)
     model = torch.nn.Sequential(torch.nn.Linear(4, 32), torch.nn.Tanh(), torch.nn.Linear(32, 3))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    first_id, sampled, torn, losses = reader.next_id(), 0, 0, []
+    first_id, sampled, torn = reader.next_id(), 0, 0
+    losses: list[float] = []
     while len(losses) < arguments.steps:
         rows = reader.sample(256, random)
         if len(rows) == 0:

@@ -60,6 +60,7 @@ absl::Status Run(const std::filesystem::path& from,
   TDICT_ASSIGN_OR_RETURN(tdict::WorkerPool pool, tdict::WorkerPool::Start());
   const auto report = [](int64_t done, int64_t total) {
     std::cout << done << " of " << total << " chunks\n";
+    return absl::OkStatus();
   };
   TDICT_RETURN_IF_ERROR(pool.MapInto("normalize", input, out,
                                      {.chunk_size = 1024, .progress = report}));

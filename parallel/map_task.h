@@ -50,8 +50,9 @@ struct JobOptions {
   // Given to every call.
   TensorDict arguments;
   uint64_t seed = 0;
-  // Called on the caller's thread after each chunk.
-  std::function<void(int64_t done, int64_t total)> progress;
+  // Called on the caller's thread after each chunk. An error ends the map, and
+  // is its result.
+  std::function<absl::Status(int64_t done, int64_t total)> progress;
   // The most chunks that are running or waiting for an earlier one, which
   // bounds memory. By default twice the workers.
   int max_pending = 0;

@@ -226,6 +226,7 @@ TEST_P(MapTest, ResultsStreamInOrderWithProgress) {
   const JobOptions options{.chunk_size = 1,
                            .progress = [&](int64_t done, int64_t total) {
                              progress.push_back(total - done);
+                             return absl::OkStatus();
                            }};
   ASSERT_OK(Each("report", Input({3}), consume, options));
   EXPECT_THAT(progress, ElementsAre(2, 1, 0));
@@ -233,6 +234,12 @@ TEST_P(MapTest, ResultsStreamInOrderWithProgress) {
   EXPECT_ERROR(kCancelled, "chunk 30",
                Each("report", Input({50}), consume, options));
   EXPECT_EQ(rows, Range(0, 31));
+  const auto stop = [](int64_t, int64_t) {
+    return absl::CancelledError("stop");
+  };
+  EXPECT_ERROR(
+      kCancelled, "stop",
+      Each("report", Input({9}), consume, {.chunk_size = 1, .progress = stop}));
 }
 
 TEST_P(MapTest, AnErrorNamesItsChunkAndTheNextMapWorks) {
@@ -312,11 +319,12 @@ TEST(WorkerPool, AWorkerKilledAtAnyMomentNeverHangsTheMap) {
         IntsAt(pool.Map("report", Input({2})), "pid")[round % 2];
     std::jthread killer;
     const auto start_killer = [&](int64_t done, int64_t) {
-      if (done > 1) return;
+      if (done > 1) return absl::OkStatus();
       killer = std::jthread([&, delay = random() % 2000] {
         usleep(delay);
         kill(static_cast<pid_t>(victim), SIGKILL);
       });
+      return absl::OkStatus();
     };
     EXPECT_ERROR(
         kAborted, "signal 9",

@@ -17,6 +17,7 @@
 #include "gtest/gtest.h"
 #include "tdict/io/io.h"
 #include "tdict/parallel/loader.h"
+#include "tdict/persistent/h5_dict.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tensordict/ops.h"
 #include "tdict/testing/dicts.h"
@@ -215,6 +216,19 @@ TEST_F(ProgramTest, ConvertListsAllThatDoesNotFitAndSkipsItOnlyOnRequest) {
   Output("convert s out.h5 --skip-unsupported --cast x=int8");
   EXPECT_THAT(err_, HasSubstr("rare"));
   EXPECT_EQ(KeysOf(Take("out.h5")), "x");
+}
+
+TEST_F(ProgramTest, ConvertWarnsOfAttributesThatItLeavesBehind) {
+  Put("d.h5", Dict({2}, {{"x", Iota({2})}}));
+  Output("convert d.h5 d.safetensors");
+  EXPECT_EQ(err_, "");
+  Output("convert d.safetensors quiet");
+  EXPECT_EQ(err_, "");
+  ASSERT_OK(SetH5Attribute(
+      Must(OpenH5(temp_ / "d.h5", {.access = Access::kReadWrite})), "x", "unit",
+      "m"));
+  Output("convert d.h5 warned");
+  EXPECT_THAT(err_, HasSubstr("attributes"));
 }
 
 TEST_F(ProgramTest, ConvertJoinsSourcesAndRecordsWhereEachBegins) {

@@ -161,7 +161,8 @@ class Job {
       // Before the consumer runs, so that the worker does not wait for it.
       TDICT_RETURN_IF_ERROR(AssignToIdle());
       TDICT_RETURN_IF_ERROR(Deliver(consume));
-      if (options_.progress) options_.progress(done, chunks_.count());
+      if (options_.progress)
+        TDICT_RETURN_IF_ERROR(options_.progress(done, chunks_.count()));
     }
     return absl::OkStatus();
   }

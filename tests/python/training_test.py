@@ -52,9 +52,15 @@ class TrainingTest(unittest.TestCase):
             self.assertAlmostEqual(log["joints"][-1, 1], 1 - 0.99**350, places=4)
 
     def test_checkpoint_of_torchrl_opens_with_its_filled_rows(self):
-        for name, rows, ndim in [("flat", steps(7), 1), ("wide", steps(7, 4), 1), ("envs", steps(4, 15), 2)]:
+        for name, rows, ndim in [
+            ("flat", steps(7), 1),
+            ("wide", steps(7, 4), 1),
+            ("envs", steps(4, 15), 2),
+        ]:
             with self.subTest(name):
-                buffer = ReplayBuffer(storage=LazyMemmapStorage(100 if ndim == 2 else 20, ndim=ndim))
+                buffer = ReplayBuffer(
+                    storage=LazyMemmapStorage(100 if ndim == 2 else 20, ndim=ndim)
+                )
                 buffer.extend(rows)
                 buffer.dumps(self.temp / name)
                 run("tools/tdict", "convert", self.temp / name, self.temp / f"{name}_rows")

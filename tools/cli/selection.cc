@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -9,7 +10,11 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
+#include "tdict/io/io.h"
+#include "tdict/persistent/h5_dict.h"
+#include "tdict/serialization/safetensors.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/internal/tensor_access.h"
@@ -25,10 +30,33 @@ namespace {
 
 using internal::Annotate;
 
+// Whether the source has settings that are no part of its dict.
+bool HasSideData(const Entry& root, const std::filesystem::path& path) {
+  const auto* dict = root.As<TensorDict>();
+  if (dict == nullptr) return false;
+  if (DetectFormat(path).value_or(Format::kNpy) == Format::kSafetensors) {
+    const Value metadata =
+        ReadSafetensorsMetadata(path).value_or(Value::Object());
+    return std::ranges::any_of(
+        *metadata.As<Value::Object>(),
+        [](const auto& member) { return !member.first.starts_with("tdict"); });
+  }
+  if (!GetH5Attributes(*dict).ok()) return false;
+  std::vector<Key> keys =
+      dict->Keys({.nested = true}).value_or(std::vector<Key>());
+  keys.emplace_back();
+  return std::ranges::any_of(keys, [&](const Key& key) {
+    return !GetH5Attributes(*dict, key).value_or(Value::Object()).empty();
+  });
+}
+
 // With `in_rows`, the result has a batch dimension.
 absl::StatusOr<TensorDict> OpenSource(const Arguments& arguments,
                                       size_t position, bool in_rows) {
   TDICT_ASSIGN_OR_RETURN(const Entry root, OpenPath(arguments.Path(position)));
+  if (position == 0 && HasSideData(root, arguments.Path(position)))
+    Complain(absl::StrCat("warning: the attributes or metadata of ",
+                          arguments.Operand(position), " are not copied"));
   const auto choose = [&]() -> absl::StatusOr<TensorDict> {
     TDICT_ASSIGN_OR_RETURN(TensorDict dict,
                            root.kind() == EntryKind::kDict
