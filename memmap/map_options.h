@@ -10,12 +10,10 @@ namespace tdict {
 // How the bytes of a file get into memory.
 enum class Loading : uint8_t {
   // Mapped, and read as they are touched. If the file system refuses to map,
-  // and
-  // the access is not read-write, as kRead.
+  // and the access is not read-write, as kRead.
   kMap,
   // Read into the heap on opening. Immune to a later truncation of the file,
-  // and
-  // faster where mappings are slow. Cannot be read-write.
+  // and faster where mappings are slow. Cannot be read-write.
   kRead,
 };
 

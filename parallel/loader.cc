@@ -2,6 +2,7 @@
 
 #include <unistd.h>
 
+#include <algorithm>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -145,18 +146,23 @@ absl::StatusOr<std::vector<int64_t>> EpisodeStarts(const TensorDict& data,
   const bool flags = info.dtype == DType::kBool;
   if (data.rank() == 0 || info.kind != EntryKind::kTensor ||
       !(flags || IsInteger(info.dtype)) ||
-      internal::Product(internal::Dims(info.shape).subspan(1)) != 1) {
+      internal::Product(internal::Dims(info.shape).subspan(1)) == 0) {
     return internal::Invalid(
         key,
-        " cannot mark episodes: it needs one bool or integer for each row");
+        " cannot mark episodes: it needs a bool or an integer for each row");
   }
   TDICT_ASSIGN_OR_RETURN(const Tensor leaf, data.GetTensor(key));
   TDICT_ASSIGN_OR_RETURN(const std::vector<int64_t> marks,
                          leaf.ToVector<int64_t>());
+  const int64_t width =
+      internal::Product(internal::Dims(info.shape).subspan(1));
   std::vector<int64_t> starts;
-  for (int64_t row = 0; row < std::ssize(marks); ++row) {
-    if (row == 0 || marks[row - 1] != (flags ? 0 : marks[row]))
-      starts.push_back(row);
+  for (int64_t row = 0; row < info.shape[0]; ++row) {
+    const auto own = marks.begin() + row * width;
+    if (std::count(own, own + width, *own) != width)
+      return internal::Invalid(
+          key, " cannot mark episodes: its elements differ within row ", row);
+    if (row == 0 || own[-1] != (flags ? 0 : *own)) starts.push_back(row);
   }
   return starts;
 }

@@ -40,7 +40,7 @@ class Loader {
   std::unique_ptr<State> state_;
 };
 
-// The first row of each episode, from a leaf with one element for each row. If
+// The first row of each episode, from a leaf with one value for each row. If
 // it is bool, it is true at the last row of an episode. Otherwise it is an
 // integer that changes from one episode to the next.
 absl::StatusOr<std::vector<int64_t>> EpisodeStarts(const TensorDict& data,

@@ -4,8 +4,7 @@
 //     tdict::ServeIfWorker({{"normalize", Normalize}});
 //     ...
 //     TDICT_ASSIGN_OR_RETURN(WorkerPool pool, WorkerPool::Start());
-//     TDICT_RETURN_IF_ERROR(pool.MapInto("normalize", in, out, {.chunk_size =
-//     1024}));
+//     TDICT_RETURN_IF_ERROR(pool.MapInto("normalize", in, out));
 //
 // There are three forms:
 //

@@ -37,9 +37,8 @@ absl::StatusOr<TensorDict> CreateH5(const std::filesystem::path& path,
 
 // Writes any dict to a new file, atomically and piece by piece. Refuses opaque
 // leaves, keys that only some members of a lazy stack have, and the keys that
-// HDF5 cannot hold:
-// "", "." and any with a slash or a NUL. Compression::kDeflate stands for
-// gzip level 4 where `datasets` gives none.
+// HDF5 cannot hold: "", "." and any with a slash or a NUL.
+// Compression::kDeflate stands for gzip level 4 where `datasets` gives none.
 absl::Status SaveH5(const TensorDict& dict, const std::filesystem::path& path,
                     const SaveOptions& options = {},
                     const H5DatasetOptions& datasets = {});

@@ -18,13 +18,11 @@ namespace tdict {
 // A list of tensors of one dtype and rank, its components, whose sizes differ.
 // They are views of one `values` tensor, in one of two layouts:
 //
-//   strided  Any dimension may differ. `values` is 1-D, and holds each
-//   component
-//            in row-major order.
-//   jagged   Only the ragged axis differs, and `values` is the components
-//   joined
-//            along it. The axis is one of a component's, so it is one less than
-//            PyTorch's `jagged_dim`.
+// - Strided: any dimension may differ. `values` is 1-D, and holds each
+//   component in row-major order.
+// - Jagged: only the ragged axis differs, and `values` is the components joined
+//   along it. The axis is one of a component's, so it is one less than
+//   PyTorch's `jagged_dim`.
 //
 // Copies of the handle alias. As thread-safe as a Tensor.
 class NestedTensor {
@@ -125,8 +123,8 @@ class NestedTensor {
   struct Parts {
     Tensor values;
     Tensor offsets;
-    std::optional<Tensor>
-        sizes;  // The shapes if strided; the lengths, if any, if jagged.
+    // The shapes if strided. The lengths, if any, if jagged.
+    std::optional<Tensor> sizes;
     std::optional<int> ragged_axis;
   };
 

@@ -94,8 +94,8 @@ class WindowPicker {
 
   const ReplayControl& control_;
   Random random_;
-  std::vector<int64_t>
-      ends_;  // The last step of every window, once they prove rare.
+  // The last step of every window, once they prove rare.
+  std::vector<int64_t> ends_;
 };
 
 void Copy(const RowLayout& layout, absl::Span<const Ticket> tickets,

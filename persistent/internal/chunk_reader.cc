@@ -98,9 +98,8 @@ class Decoder {
   }
 
  private:
-  using Buffer =
-      std::unique_ptr<std::byte[]>;  // NOLINT(modernize-avoid-c-arrays):
-                                     // a vector would be zeroed.
+  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would be zeroed.
+  using Buffer = std::unique_ptr<std::byte[]>;
 
   // Compression can lengthen a chunk a little.
   size_t capacity() const { return chunk_bytes_ + chunk_bytes_ / 8 + 64; }

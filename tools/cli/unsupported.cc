@@ -114,8 +114,8 @@ class Prober {
   std::filesystem::path scratch_;
   std::vector<Unsupported> found_;
   absl::flat_hash_set<Key> listed_;
-  absl::flat_hash_set<Key>
-      shared_;  // Known to be in every member of their stack.
+  // Known to be in every member of their stack.
+  absl::flat_hash_set<Key> shared_;
 };
 
 }  // namespace
