@@ -192,6 +192,9 @@ TEST_F(ProgramTest, ConvertChoosesKeysRowsAndDtypes) {
   Output("convert d.h5 x.npy --key a/x");
   Output("convert x.npy x.mmap --rows :1");
   EXPECT_EQ(IntsAt(Take("x.mmap"), "data"), Range(0, 2));
+  EXPECT_EQ(Output("diff x.npy d.h5 a/x"), "");
+  EXPECT_EQ(Tdict("diff x.mmap x.npy"), 1);
+  EXPECT_EQ(out_, "/: float64[1, 2] against float64[6, 2]\n");
   EXPECT_EQ(Tdict("convert d.h5 y.npy"), 1);
   EXPECT_EQ(Tdict("convert d.h5 y --exclude sacle"), 1);
 }
@@ -211,10 +214,12 @@ TEST_F(ProgramTest, ConvertListsAllThatDoesNotFitAndSkipsItOnlyOnRequest) {
   EXPECT_THAT(err_, HasSubstr("skipped: \"half\""));
   EXPECT_EQ(KeysOf(Take("out.npz")), "fine a");
 
-  Put("s", Must(LazyStack({Dict({}, {{"x", Iota({})}}),
-                           Dict({}, {{"x", Iota({})}, {"rare", Iota({})}})})));
+  Put("s", Must(LazyStack({Dict({}, {{"x", Iota({})}, {"odd", Iota({1})}}),
+                           Dict({}, {{"x", Iota({})},
+                                     {"odd", Iota({})},
+                                     {"rare", Iota({})}})})));
   Output("convert s out.h5 --skip-unsupported --cast x=int8");
-  EXPECT_THAT(err_, HasSubstr("rare"));
+  EXPECT_THAT(err_, AllOf(HasSubstr("rare"), HasSubstr("odd")));
   EXPECT_EQ(KeysOf(Take("out.h5")), "x");
 }
 

@@ -176,17 +176,32 @@ class Differ {
   std::string text_;
 };
 
+// The only leaf at or below `place`, or else `place`.
+Place OnlyLeaf(const Place& place) {
+  const absl::StatusOr<TensorDict> dict = place.parent.GetDict(place.name);
+  const std::vector<Key> keys = dict.ok()
+                                    ? dict->Keys().value_or(std::vector<Key>())
+                                    : std::vector<Key>();
+  return keys.size() == 1 ? OnlyLeaf({*dict, keys[0].names()[0]}) : place;
+}
+
 absl::StatusOr<std::string> Differences(const Arguments& arguments) {
   Tolerance tolerance;
   TDICT_ASSIGN_OR_RETURN(tolerance.absolute, arguments.Number("atol"));
   TDICT_ASSIGN_OR_RETURN(tolerance.relative, arguments.Number("rtol"));
   std::array<Place, 2> sides;
+  std::array<bool, 2> bare{};
   for (size_t i = 0; i < sides.size(); ++i) {
     TDICT_ASSIGN_OR_RETURN(const Entry root, OpenPath(arguments.Path(i)));
+    bare[i] = root.kind() != EntryKind::kDict;
     TDICT_ASSIGN_OR_RETURN(
-        sides[i], internal::Annotate(Locate(root, arguments.Operand(2)),
-                                     arguments.Operand(i)));
+        sides[i],
+        internal::Annotate(Locate(root, bare[i] ? "" : arguments.Operand(2)),
+                           arguments.Operand(i)));
   }
+  // As in a conversion, a bare tensor stands for the only leaf of a dict.
+  if (bare[0] != bare[1])
+    sides[size_t{bare[0]}] = OnlyLeaf(sides[size_t{bare[0]}]);
   Differ differ(arguments, tolerance, DenseBytes(sides[0]));
   TDICT_RETURN_IF_ERROR(
       differ.Compare(sides[0], sides[1], ParseKey(arguments.Operand(2))));

@@ -25,6 +25,16 @@
 namespace tdict::cli {
 namespace {
 
+// HDF5 has no lazy stacks, and holds the members' leaves as one. Empty if it
+// can.
+std::string_view WhyNotStackable(const TensorDict& stack, const Key& key) {
+  if (!stack.Contains(key)) return "only some members of a lazy stack have it";
+  const absl::StatusOr<EntryInfo> info = stack.Describe(key);
+  if (info.ok() && (info->kind == EntryKind::kTensor || stack.Get(key).ok()))
+    return "";
+  return "the members of a lazy stack differ in it";
+}
+
 // Asks the savers themselves, which check everything before they write a byte
 // of any leaf, so that no second list of their limits has to be kept.
 class Prober {
@@ -76,13 +86,10 @@ class Prober {
       for (const Key& key : keys) {
         Key whole = prefix;
         for (const std::string& name : key.names()) whole = whole.Child(name);
-        if (!listed_.contains(whole) && !shared_.contains(whole)) {
-          stack.Contains(key)
-              ? void(shared_.insert(whole))
-              : Add(whole, absl::StrCat(whole,
-                                        " cannot be saved in HDF5: only some "
-                                        "members of a lazy stack have it"));
-        }
+        if (listed_.contains(whole) || !stacked_.insert(whole).second) continue;
+        if (const std::string_view flaw = WhyNotStackable(stack, key);
+            !flaw.empty())
+          Add(whole, absl::StrCat(whole, " cannot be saved in HDF5: ", flaw));
       }
     }
     return absl::OkStatus();
@@ -114,8 +121,7 @@ class Prober {
   std::filesystem::path scratch_;
   std::vector<Unsupported> found_;
   absl::flat_hash_set<Key> listed_;
-  // Known to be in every member of their stack.
-  absl::flat_hash_set<Key> shared_;
+  absl::flat_hash_set<Key> stacked_;  // Tried with WhyNotStackable().
 };
 
 }  // namespace
