@@ -39,7 +39,9 @@ bool HasSideData(const Entry& root, const std::filesystem::path& path) {
         ReadSafetensorsMetadata(path).value_or(Value::Object());
     return std::ranges::any_of(
         *metadata.As<Value::Object>(),
-        [](const auto& member) { return !member.first.starts_with("tdict"); });
+        [](const auto& member) {  // Every writer adds "format".
+          return !member.first.starts_with("tdict") && member.first != "format";
+        });
   }
   if (!GetH5Attributes(*dict).ok()) return false;
   std::vector<Key> keys =
