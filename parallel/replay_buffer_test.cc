@@ -3,12 +3,11 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include <algorithm>
 #include <array>
-#include <atomic>
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <filesystem>
 #include <optional>
 #include <set>
@@ -21,22 +20,10 @@
 #include "tdict/parallel/channel.h"
 #include "tdict/serialization/directory.h"
 #include "tdict/tensordict/ops.h"
+#include "tdict/testing/allocations.h"
 #include "tdict/testing/dicts.h"
 #include "tdict/testing/matchers.h"
 #include "tdict/testing/process.h"
-
-namespace {
-std::atomic<int64_t> allocations = 0;
-}  // namespace
-
-void* operator new(size_t size) {
-  ++allocations;
-  return std::malloc(size);
-}
-void operator delete(void* block) noexcept { std::free(block); }
-void operator delete(void* block, size_t /*size*/) noexcept {
-  std::free(block);
-}
 
 namespace tdict {
 namespace {
@@ -163,10 +150,10 @@ TEST_P(ReplayBufferTest, AppendingAllocatesNothingWhateverTheStrides) {
       {{{"next", "obs"}, Must(Iota({2, 2}, DType::kFloat32).Transpose(0, 1))},
        {"t", Must(Iota({2}).Index({Slice(kEnd, kBegin, -1)}))}});
   Trajectory trajectory;
-  const int64_t before = allocations;
+  const int64_t before = AllocationCount();
   const bool appended =
       buffer.Append(row).ok() && buffer.Append(strided, trajectory).ok();
-  EXPECT_EQ(allocations, before);
+  EXPECT_EQ(AllocationCount(), before);
   EXPECT_TRUE(appended);
   ReplayCursor cursor{.next_id = 1};
   EXPECT_TRUE(Must(Identical(Must(buffer.Read(cursor, 9)).rows, strided)));

@@ -1,10 +1,7 @@
 #include "tdict/tensor/tensor.h"
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
-#include <new>
 #include <numeric>
 #include <vector>
 
@@ -12,26 +9,8 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "gtest/gtest.h"
+#include "tdict/testing/allocations.h"
 #include "tdict/testing/matchers.h"
-
-namespace {
-thread_local int64_t allocations = 0;
-}  // namespace
-
-// Replaced so that a test can count allocations.
-void* operator new(size_t size, const std::nothrow_t& /*tag*/) noexcept {
-  ++allocations;
-  return std::malloc(std::max<size_t>(size, 1));
-}
-void* operator new(size_t size) {
-  void* const block = operator new(size, std::nothrow);
-  if (block == nullptr) std::abort();
-  return block;
-}
-void operator delete(void* block) noexcept { std::free(block); }
-void operator delete(void* block, size_t /*size*/) noexcept {
-  std::free(block);
-}
 
 namespace tdict {
 namespace {
@@ -98,7 +77,7 @@ TEST(Tensor, TypedAccessChecksDTypeRankAndContiguity) {
 
 TEST(Tensor, ViewsOfUpToSixDimensionsAllocateNothing) {
   const Tensor tensor = Iota({2, 3, 1, 2, 2, 2});
-  const int64_t before = allocations;
+  const int64_t before = AllocationCount();
   const bool ok =
       tensor.Index({1, Slice(kEnd, kBegin, -1), kEllipsis, kNewAxis}).ok() &&
       tensor.Permute({5, 4, 3, 2, 1, 0}).ok() && tensor.Transpose(0, -1).ok() &&
@@ -107,9 +86,9 @@ TEST(Tensor, ViewsOfUpToSixDimensionsAllocateNothing) {
       tensor.View({3, 2, 2, 1, 2, -1}).ok() &&
       tensor.Transpose(0, 1)->Reshape({3, 2, 8}).ok() &&
       tensor.AsReadOnly().ViewAs(kFloat64).ok();
-  const int64_t after_views = allocations;
+  const int64_t after_views = AllocationCount();
   const bool cloned = tensor.Clone().ok();
-  const int64_t after_clone = allocations;
+  const int64_t after_clone = AllocationCount();
   EXPECT_TRUE(ok && cloned);
   EXPECT_EQ(after_views, before);
   EXPECT_GT(after_clone, after_views);

@@ -74,7 +74,7 @@ std::string KeyText(const Key& key) {
 }
 
 absl::StatusOr<Key> FindKey(const TensorDict& dict, std::string_view text) {
-  const Key key = ParseKey(text);
+  Key key = ParseKey(text);
   if (dict.Contains(key)) return key;
   if (dict.Contains(text)) return Key(text);
 

@@ -80,7 +80,7 @@ class Projected final : public Backend {
 
   absl::StatusOr<TensorDict> Isolate(std::string_view name) const override {
     TDICT_ASSIGN_OR_RETURN(const Part* part, Find(name));
-    TDICT_ASSIGN_OR_RETURN(const TensorDict isolated,
+    TDICT_ASSIGN_OR_RETURN(TensorDict isolated,
                            part->holder.backend().Isolate(name));
     if (!part->dtype) return isolated;
     return TensorDict(std::make_shared<Projected>(
