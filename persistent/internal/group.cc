@@ -73,7 +73,7 @@ absl::Status Group::SetBatch(const Shape& batch_size, const DimNames& names) {
 
 absl::Status Group::Put(const std::string& name, const Id& object) {
   return session_->Modify(Session::Change::kStructure, [&]() -> absl::Status {
-    // The new member may fit only the batch size that this session has given.
+    // The new member may fit only a batch size that is set but not yet stored.
     if (stored_batch_size_ && stored_batch_size_ != batch_size_)
       TDICT_RETURN_IF_ERROR(SetBatch(batch_size_, names_));
     if (H5Lexists(id(), name.c_str(), H5P_DEFAULT) <= 0) {

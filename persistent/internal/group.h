@@ -61,7 +61,7 @@ class Group {
   // Refuses unless the last four methods can be called.
   absl::Status CheckChangeable() const;
 
-  // Of a read-only file or a compound, only for this session.
+  // Of a read-only file or a compound, it is kept in memory and not stored.
   absl::Status SetBatch(const Shape& batch_size, const DimNames& names);
 
   // Links `object` as `name`, in the place of any old member.
