@@ -2,12 +2,63 @@
 // fuzzers:
 //
 //   tools/bazel run //tests:make_fixtures -- "$PWD/tests/fixtures/vN"
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <cstdint>
+#include <cstdlib>
 #include <filesystem>
+#include <string_view>
 
 #include "tdict/io/io.h"
+#include "tdict/memmap/internal/file.h"
 #include "tdict/parallel/replay_buffer.h"
+#include "tdict/persistent/h5_dict.h"
 #include "tdict/testing/formats.h"
 #include "tdict/testing/matchers.h"
+
+namespace {
+
+// Rows of a log. Row i has t = i and x = [2i, 2i + 1].
+tdict::TensorDict LogRows(int64_t first, int64_t count) {
+  return tdict::Must(tdict::TensorDict::Create(
+      {count}, {{"t", tdict::Iota({count}, tdict::DType::kInt64, first)},
+                {{"next", "x"},
+                 tdict::Iota({count, 2}, tdict::DType::kFloat32, 2 * first)}}));
+}
+
+// A commit closes its journal, and then writes each run of changed sectors.
+// This lets the first run through.
+int DieWithinTheCommit(std::string_view operation) {
+  static bool journal_is_whole = false;
+  static int writes = 0;
+  if (operation == "close") journal_is_whole = true;
+  if (journal_is_whole && operation == "write" && ++writes == 2) raise(SIGKILL);
+  return 0;
+}
+
+// Leaves a log of 3 rows, whose writer was killed halfway through the commit of
+// 2 more, and the journal of that commit. Returns whether it did.
+bool MakeHalfAppliedCommit(const std::filesystem::path& path) {
+  std::filesystem::create_directories(path.parent_path());
+  tdict::Must(tdict::SaveH5(LogRows(0, 3), path, {},
+                            {.chunk_rows = 2, .appendable = true}));
+  const pid_t writer = fork();
+  if (writer == 0) {
+    tdict::TensorDict log =
+        tdict::Must(tdict::OpenH5(path, {.access = tdict::Access::kReadWrite}));
+    tdict::Must(tdict::AppendH5(log, LogRows(3, 2)));
+    tdict::internal::SetFaultHook(DieWithinTheCommit);
+    tdict::Must(log.Flush());
+    std::_Exit(0);
+  }
+  int status = 0;
+  return writer > 0 && waitpid(writer, &status, 0) == writer &&
+         WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL;
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
   if (argc != 2) return 2;
@@ -28,5 +79,5 @@ int main(int argc, char** argv) {
   tdict::Must(buffer.Append(
       tdict::Must(tdict::TensorDict::Create({6}, {{"t", tdict::Iota({6})}})),
       trajectory));
-  return 0;
+  return MakeHalfAppliedCommit(directory / "journal/log.h5") ? 0 : 1;
 }

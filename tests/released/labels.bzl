@@ -1,0 +1,58 @@
+"""The public libraries of version 0.1.0. This file is frozen: every label must keep working."""
+
+MEMORY_LIBRARIES = [
+    "//memmap:handler",
+    "//memmap:map_options",
+    "//memmap:memmap_tensor",
+    "//tensor",
+    "//tensor:dlpack",
+    "//tensor:dtype",
+    "//tensor:index",
+    "//tensor:limits",
+    "//tensor:nested",
+    "//tensor:ops",
+    "//tensor:scalar",
+    "//tensor:shape",
+    "//tensor:status_macros",
+    "//tensor:storage",
+    "//tensor:threads",
+    "//tensor:typed_storage",
+    "//tensordict",
+    "//tensordict:key",
+    "//tensordict:lazy_concat",
+    "//tensordict:lazy_stack",
+    "//tensordict:non_tensor",
+    "//tensordict:ops",
+    "//tensordict:schema",
+    "//tensordict:share",
+    "//tensordict:value",
+]
+
+FILE_LIBRARIES = [
+    "//io",
+    "//parallel:channel",
+    "//parallel:loader",
+    "//parallel:loader_options",
+    "//parallel:map",
+    "//parallel:map_task",
+    "//parallel:replay_buffer",
+    "//persistent:h5_dict",
+    "//persistent:h5_options",
+    "//persistent:h5_wire",
+    "//serialization:archive",
+    "//serialization:consolidated",
+    "//serialization:consolidated_file",
+    "//serialization:directory",
+    "//serialization:numpy",
+    "//serialization:options",
+    "//serialization:safetensors",
+    "//serialization:torchrl",
+    "//serialization:verification",
+    "//serialization:wire",
+    "//serialization:wire_cc_proto",
+]
+
+MPI_LIBRARIES = [
+    "//parallel:mpi",
+    "//third_party:mpi",
+]
