@@ -1,5 +1,6 @@
 // Runs each job at two sizes, one ten times the other, and prints how its time
-// and heap grow. Every run is a process with 256 descriptors and five minutes.
+// and heap grow, and the size of its files. Every run is a process with 256
+// descriptors and five minutes.
 //
 //   tools/bazel run //benchmarks:scale [-- WORD]   # Only the jobs with that
 //   word.
@@ -17,6 +18,7 @@
 #include <random>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -30,9 +32,12 @@
 #include "tdict/io/io.h"
 #include "tdict/parallel/channel.h"
 #include "tdict/parallel/loader.h"
+#include "tdict/parallel/replay_buffer.h"
+#include "tdict/persistent/h5_dict.h"
 #include "tdict/serialization/directory.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/lazy_concat.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tensordict/ops.h"
 #include "tdict/tensordict/share.h"
@@ -121,13 +126,76 @@ absl::Status Convert(std::string_view name, Compression compression,
   return Save(opened, directory / "back", {.sync = false});
 }
 
-absl::Status Epoch(int64_t mebibytes, const fs::path& directory) {
-  TDICT_ASSIGN_OR_RETURN(const TensorDict data, Dataset(mebibytes, directory));
-  TDICT_ASSIGN_OR_RETURN(
-      Loader loader,
-      Loader::Create(data, {.batch_size = 256, .shuffle = Shuffle::kBlocks}));
+absl::Status LoadEpoch(const TensorDict& data, const LoaderOptions& options) {
+  TDICT_ASSIGN_OR_RETURN(Loader loader, Loader::Create(data, options));
   for (int64_t i = 0; i < loader.batches_per_epoch(); ++i)
     TDICT_RETURN_IF_ERROR(loader.Next().status());
+  return absl::OkStatus();
+}
+
+absl::Status Epoch(int64_t mebibytes, const fs::path& directory) {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict data, Dataset(mebibytes, directory));
+  return LoadEpoch(data, {.batch_size = 256, .shuffle = Shuffle::kBlocks});
+}
+
+absl::StatusOr<TensorDict> Episode(int64_t steps) {
+  return Zeros({steps}, {{"action", DType::kFloat32},
+                         {{"next", "obs"}, DType::kFloat32, {4}}});
+}
+
+absl::Status EpochOverMembers(int64_t count, const fs::path& /*directory*/) {
+  std::vector<TensorDict> members;
+  for (int64_t i = 0; i < count; ++i) {
+    TDICT_ASSIGN_OR_RETURN(members.emplace_back(), Episode(20));
+  }
+  TDICT_ASSIGN_OR_RETURN(const TensorDict all, LazyConcat(members));
+  return LoadEpoch(all, {.batch_size = 256});
+}
+
+absl::Status ConcatOneByOne(int64_t count, const fs::path& /*directory*/) {
+  TDICT_ASSIGN_OR_RETURN(TensorDict all, Episode(20));
+  for (int64_t i = 1; i < count; ++i) {
+    TDICT_ASSIGN_OR_RETURN(const TensorDict next, Episode(20));
+    TDICT_ASSIGN_OR_RETURN(all, LazyConcat({all, next}));
+  }
+  return all.Gather({0, -1}).status();
+}
+
+// The first Update() adds the keys, and the second replaces them.
+absl::Status UpdateH5(int64_t count, const fs::path& directory) {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict leaves,
+                         RandomLeaves(static_cast<int>(count), 16));
+  TDICT_ASSIGN_OR_RETURN(TensorDict file, CreateH5(directory / "x.h5", {}));
+  TDICT_RETURN_IF_ERROR(file.Update(leaves));
+  TDICT_RETURN_IF_ERROR(file.Update(leaves));
+  return CloseH5(file);
+}
+
+absl::Status RenameKeys(int64_t count, const fs::path& /*directory*/) {
+  TDICT_ASSIGN_OR_RETURN(const Tensor leaf, Tensor::Zeros(DType::kInt8, {1}));
+  TensorDict dict;
+  for (int64_t i = 0; i < count; ++i)
+    TDICT_RETURN_IF_ERROR(dict.Set(absl::StrCat("old", i), leaf));
+  for (int64_t i = 0; i < count; ++i)
+    TDICT_RETURN_IF_ERROR(
+        dict.Rename(absl::StrCat("old", i), absl::StrCat("new", i)));
+  return absl::OkStatus();
+}
+
+// Ten samples of 64 windows, which only one of the episodes is long enough for.
+absl::Status RareWindows(int64_t episodes, const fs::path& /*directory*/) {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict usual, Episode(20));
+  TDICT_ASSIGN_OR_RETURN(const TensorDict rare, Episode(100));
+  TDICT_ASSIGN_OR_RETURN(const TensorDict row, usual.Index({0}));
+  TDICT_ASSIGN_OR_RETURN(const ReplayBuffer buffer,
+                         ReplayBuffer::Create(20 * episodes + 80, row));
+  for (int64_t i = 0; i < episodes; ++i) {
+    Trajectory trajectory;
+    TDICT_RETURN_IF_ERROR(
+        buffer.Append(i == episodes / 2 ? rare : usual, trajectory));
+  }
+  for (uint64_t seed = 0; seed < 10; ++seed)
+    TDICT_RETURN_IF_ERROR(buffer.SampleWindows(64, 32, seed).status());
   return absl::OkStatus();
 }
 
@@ -146,8 +214,14 @@ absl::Status Indices(std::string_view name, Compression compression,
 }
 
 std::vector<Job> Jobs() {
-  std::vector<Job> jobs = {{"leaves over a channel", 100'000, SendLeaves},
-                           {"MiB through the loader", 2000, Epoch}};
+  std::vector<Job> jobs = {
+      {"leaves over a channel", 100'000, SendLeaves},
+      {"MiB through the loader", 2000, Epoch},
+      {"members through the loader", 10'000, EpochOverMembers},
+      {"members concatenated one by one", 300, ConcatOneByOne},
+      {"keys updated in x.h5", 3000, UpdateH5},
+      {"keys renamed in memory", 10'000, RenameKeys},
+      {"episodes with rare windows", 50'000, RareWindows}};
   for (const char* name :
        {"directory", "x.mmap", "x.tdz", "x.h5", "x.safetensors", "x.npz"}) {
     jobs.push_back({absl::StrCat("leaves in ", name), 100'000,
@@ -180,9 +254,20 @@ double HeapMebibytes(pid_t pid) {
   return kibibytes / 1024;
 }
 
+double FileMebibytes(const fs::path& directory) {
+  uintmax_t bytes = 0;
+  std::error_code missing;
+  for (const fs::directory_entry& entry :
+       fs::recursive_directory_iterator(directory, missing)) {
+    if (entry.is_regular_file()) bytes += entry.file_size();
+  }
+  return static_cast<double>(bytes) / (1 << 20);
+}
+
 struct Cost {
   double seconds = 0;
   double heap = 0;
+  double files = 0;
 };
 
 std::optional<Cost> Measure(const Job& job, int64_t size) {
@@ -204,23 +289,24 @@ std::optional<Cost> Measure(const Job& job, int64_t size) {
     absl::SleepFor(absl::Milliseconds(1));
   }
   cost.seconds = absl::ToDoubleSeconds(absl::Now() - start);
+  cost.files = FileMebibytes(directory);
   fs::remove_all(directory);
   return status == 0 ? std::optional(cost) : std::nullopt;
 }
 
 int Run(std::string_view word) {
   int failures = 0;
-  absl::PrintF("%-44s %9s %7s %9s %7s\n", "job", "seconds", "growth",
-               "heap MiB", "growth");
+  absl::PrintF("%-44s %9s %7s %9s %7s %9s\n", "job", "seconds", "growth",
+               "heap MiB", "growth", "files MiB");
   for (const Job& job : Jobs()) {
     if (!absl::StrContains(job.name, word)) continue;
     const std::optional<Cost> small = Measure(job, job.size / 10);
     const std::optional<Cost> large = Measure(job, job.size);
     absl::PrintF("%7d %-36s ", job.size, job.name);
     if (small && large) {
-      absl::PrintF("%9.2f %6.1fx %9.1f %6.1fx\n", large->seconds,
+      absl::PrintF("%9.2f %6.1fx %9.1f %6.1fx %9.1f\n", large->seconds,
                    large->seconds / small->seconds, large->heap,
-                   large->heap / small->heap);
+                   large->heap / small->heap, large->files);
     } else {
       absl::PrintF("FAILED\n");
       ++failures;
