@@ -88,8 +88,12 @@ absl::Status BroadcastInto(const TensorDict& dict, int root, MPI_Comm comm);
 enum class Op : uint8_t { kSum, kProduct, kMin, kMax };
 
 // Combines the tensors of all ranks in place: at the root, or everywhere. Takes
-// one reduction for each dtype and GiB. Floats of 8 and 16 bits are combined as
-// float32. Non-tensor leaves stay as they are.
+// at most one reduction for each dtype and GiB. Non-tensor leaves stay as they
+// are.
+//
+// With any MPI library, integer sums and products wrap, and the minimum or
+// maximum is NaN if any rank has one. Float sums and products are accumulated
+// in float64, in an order that MPI chooses, and then rounded to the dtype.
 absl::Status Reduce(const TensorDict& dict, Op op, int root, MPI_Comm comm);
 absl::Status AllReduce(const TensorDict& dict, Op op, MPI_Comm comm);
 

@@ -5,14 +5,18 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -21,6 +25,7 @@
 #include "tdict/parallel/internal/mpi_dict.h"
 #include "tdict/parallel/internal/mpi_transfer.h"
 #include "tdict/parallel/mpi.h"
+#include "tdict/tensor/internal/cast.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/internal/tensor_access.h"
@@ -97,50 +102,84 @@ absl::StatusOr<Storage> BroadcastPacked(const TensorDict& dict, int root,
   return bytes;
 }
 
-// A dtype that MPI can combine, and that holds every value of `dtype`.
-DType WorkingType(DType dtype) {
-  if (dtype == DType::kComplex32) return DType::kComplex64;
-  return IsFloating(dtype) && ElementSize(dtype) < 4 ? DType::kFloat32
-                                                     : Carrier(dtype);
+bool IsExtreme(Op op) { return op == Op::kMin || op == Op::kMax; }
+
+// The dtype in which values of `dtype` travel and are combined.
+DType WorkingType(DType dtype, Op op) {
+  if (!IsFloating(dtype) && !IsComplex(dtype)) return Carrier(dtype);
+  // A minimum or maximum is one of the values, so nothing is rounded.
+  return IsExtreme(op) && ElementSize(dtype) <= 4 ? DType::kFloat32
+                                                  : internal::Widest(dtype);
 }
 
-MPI_Datatype MpiTypeOf(DType working) {
+// An MPI_User_function. Unless it is declared commutative, `left` comes from
+// lower ranks than `right`.
+template <typename T, typename Binary>
+// NOLINTNEXTLINE(readability-non-const-parameter): MPI fixes the signature.
+void Apply(void* left, void* right, int* count, MPI_Datatype* /*type*/) {
+  const auto* const first = static_cast<const T*>(left);
+  auto* const out = static_cast<T*>(right);
+  std::transform(first, first + *count, out, out,
+                 [](T a, T b) { return static_cast<T>(Binary()(a, b)); });
+}
+
+template <typename Before>
+struct Extreme {
+  template <typename T>
+  T operator()(T a, T b) const {
+    return Before()(b, a) || std::isnan(b) ? b : a;
+  }
+};
+
+// How one working type is combined. MPI's own operations differ between
+// libraries: some compare unsigned integers as signed, some saturate, and what
+// becomes of a NaN depends on its rank. So they only add and multiply floats.
+struct Combiner {
+  MPI_Datatype type;
+  MPI_User_function* function = nullptr;  // Null for MPI's own.
+};
+
+template <typename T>
+Combiner CombinerOf(MPI_Datatype type, Op op) {
+  if (op == Op::kMin) return {type, Apply<T, Extreme<std::less<>>>};
+  if (op == Op::kMax) return {type, Apply<T, Extreme<std::greater<>>>};
+  if constexpr (std::is_integral_v<T>) {
+    // Unsigned arithmetic wraps, where signed would be undefined.
+    if (op == Op::kSum) return {type, Apply<T, std::plus<uint64_t>>};
+    return {type, Apply<T, std::multiplies<uint64_t>>};
+  }
+  return {type};
+}
+
+Combiner CombinerOf(DType working, Op op) {
   switch (working) {
     case DType::kBool:
-      return MPI_C_BOOL;
+      if (op == Op::kSum || op == Op::kMax)
+        return {MPI_UINT8_T, Apply<uint8_t, std::logical_or<>>};
+      return {MPI_UINT8_T, Apply<uint8_t, std::logical_and<>>};
     case DType::kUInt8:
-      return MPI_UINT8_T;
+      return CombinerOf<uint8_t>(MPI_UINT8_T, op);
     case DType::kUInt16:
-      return MPI_UINT16_T;
+      return CombinerOf<uint16_t>(MPI_UINT16_T, op);
     case DType::kUInt32:
-      return MPI_UINT32_T;
+      return CombinerOf<uint32_t>(MPI_UINT32_T, op);
     case DType::kUInt64:
-      return MPI_UINT64_T;
+      return CombinerOf<uint64_t>(MPI_UINT64_T, op);
     case DType::kInt8:
-      return MPI_INT8_T;
+      return CombinerOf<int8_t>(MPI_INT8_T, op);
     case DType::kInt16:
-      return MPI_INT16_T;
+      return CombinerOf<int16_t>(MPI_INT16_T, op);
     case DType::kInt32:
-      return MPI_INT32_T;
+      return CombinerOf<int32_t>(MPI_INT32_T, op);
     case DType::kInt64:
-      return MPI_INT64_T;
+      return CombinerOf<int64_t>(MPI_INT64_T, op);
+    case DType::kFloat32:
+      return CombinerOf<float>(MPI_FLOAT, op);
     case DType::kFloat64:
-      return MPI_DOUBLE;
-    case DType::kComplex64:
-      return MPI_C_FLOAT_COMPLEX;
-    case DType::kComplex128:
-      return MPI_C_DOUBLE_COMPLEX;
+      return CombinerOf<double>(MPI_DOUBLE, op);
     default:
-      return MPI_FLOAT;
+      return {MPI_C_DOUBLE_COMPLEX};
   }
-}
-
-MPI_Op MpiOpOf(Op op, DType working) {
-  if (working == DType::kBool)
-    return op == Op::kSum || op == Op::kMax ? MPI_LOR : MPI_LAND;
-  if (op == Op::kSum) return MPI_SUM;
-  if (op == Op::kProduct) return MPI_PROD;
-  return op == Op::kMin ? MPI_MIN : MPI_MAX;
 }
 
 // The tensors of one working type, and their copies end to end.
@@ -171,10 +210,10 @@ absl::StatusOr<std::map<DType, Bucket>> FillBuckets(
         "only tensors in memory can be reduced; Materialize() the dict first");
   std::map<DType, Bucket> buckets;
   for (const Tensor& tensor : structure->tensors) {
-    if (IsComplex(tensor.dtype()) && (op == Op::kMin || op == Op::kMax))
+    if (IsComplex(tensor.dtype()) && IsExtreme(op))
       return Invalid("complex numbers have no minimum or maximum");
     if (gets_result) TDICT_RETURN_IF_ERROR(internal::CheckWritable(tensor));
-    buckets[WorkingType(tensor.dtype())].tensors.push_back(tensor);
+    buckets[WorkingType(tensor.dtype(), op)].tensors.push_back(tensor);
   }
   for (auto& [dtype, bucket] : buckets) {
     int64_t count = 0;
@@ -194,13 +233,23 @@ absl::StatusOr<std::map<DType, Bucket>> FillBuckets(
 // Without a root, every rank gets the result.
 absl::Status Combine(const Tensor& flat, Op op, std::optional<int> root,
                      MPI_Comm comm) {
+  const Combiner combiner = CombinerOf(flat.dtype(), op);
+  const MPI_Datatype type = combiner.type;
+  MPI_Op how = op == Op::kSum ? MPI_SUM : MPI_PROD;
+  if (combiner.function != nullptr) {
+    // The order of the ranks decides between 0 and -0, and between NaNs.
+    const int commutes = int{!IsFloating(flat.dtype())};
+    TDICT_RETURN_IF_ERROR(
+        internal::MpiStatus(MPI_Op_create(combiner.function, commutes, &how)));
+  }
+  const absl::Cleanup release = [&] {
+    if (combiner.function != nullptr) MPI_Op_free(&how);
+  };
   const int64_t element = ElementSize(flat.dtype());
   const int64_t step = (int64_t{1} << 30) / element;
   for (int64_t at = 0; at < flat.numel(); at += step) {
     void* data = internal::WritableData(flat) + at * element;
     const auto count = static_cast<int>(std::min(step, flat.numel() - at));
-    const MPI_Datatype type = MpiTypeOf(flat.dtype());
-    const MPI_Op how = MpiOpOf(op, flat.dtype());
     TDICT_RETURN_IF_ERROR(internal::Complete([&](MPI_Request* request) {
       if (!root)
         return MPI_Iallreduce(MPI_IN_PLACE, data, count, type, how, comm,

@@ -6,8 +6,10 @@
 #include <mpi.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <cstdlib>
+#include <limits>
 #include <string>
 #include <utility>
 #include <vector>
@@ -24,9 +26,34 @@
 namespace {
 int sends = 0;
 int reductions = 0;
+
+// The faults of some MPI libraries, in their own operations on uint8.
+MPI_Op signed_max = MPI_OP_NULL;
+MPI_Op saturating_sum = MPI_OP_NULL;
+
+// NOLINTBEGIN(readability-non-const-parameter): MPI fixes the signature.
+void SignedMax(void* from, void* to, int* count, MPI_Datatype* /*type*/) {
+  auto* const out = static_cast<int8_t*>(to);
+  for (int i = 0; i < *count; ++i)
+    out[i] = std::max(out[i], static_cast<int8_t*>(from)[i]);
+}
+
+void SaturatingSum(void* from, void* to, int* count, MPI_Datatype* /*type*/) {
+  auto* const out = static_cast<uint8_t*>(to);
+  for (int i = 0; i < *count; ++i)
+    out[i] = std::min(out[i] + static_cast<uint8_t*>(from)[i], 255);
+}
+// NOLINTEND(readability-non-const-parameter)
+
+MPI_Op WithFaults(MPI_Op op, MPI_Datatype type) {
+  if (type != MPI_UINT8_T || signed_max == MPI_OP_NULL) return op;
+  if (op == MPI_MAX) return signed_max;
+  return op == MPI_SUM ? saturating_sum : op;
+}
 }  // namespace
 
-// MPI's profiling interface, through which the tests count messages.
+// MPI's profiling interface, through which the tests count messages and inject
+// faults.
 // NOLINTBEGIN(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag,
               MPI_Comm comm, MPI_Request* request) {
@@ -37,7 +64,14 @@ int MPI_Isend(const void* data, int count, MPI_Datatype type, int to, int tag,
 int MPI_Iallreduce(const void* from, void* to, int count, MPI_Datatype type,
                    MPI_Op op, MPI_Comm comm, MPI_Request* request) {
   ++reductions;
-  return PMPI_Iallreduce(from, to, count, type, op, comm, request);
+  return PMPI_Iallreduce(from, to, count, type, WithFaults(op, type), comm,
+                         request);
+}
+
+int MPI_Ireduce(const void* from, void* to, int count, MPI_Datatype type,
+                MPI_Op op, int root, MPI_Comm comm, MPI_Request* request) {
+  return PMPI_Ireduce(from, to, count, type, WithFaults(op, type), root, comm,
+                      request);
 }
 // NOLINTEND(readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
 
@@ -153,6 +187,96 @@ TEST_F(MpiTest, EveryDTypeCanBeSummed) {
     EXPECT_EQ(IntsAt(dict, DTypeName(dtype))[1], dtype == DType::kBool ? 1 : 3)
         << DTypeName(dtype);
   EXPECT_ERROR(kInvalidArgument, "complex", AllReduce(dict, Op::kMax, comm_));
+}
+
+// Runs with the faulty operations in place of the library's.
+class MpiReductionTest : public MpiTest {
+ protected:
+  MpiReductionTest() {
+    MPI_Op_create(SignedMax, 1, &signed_max);
+    MPI_Op_create(SaturatingSum, 1, &saturating_sum);
+  }
+  ~MpiReductionTest() override {
+    MPI_Op_free(&signed_max);
+    MPI_Op_free(&saturating_sum);
+  }
+
+  // Combines `values`, of which each rank has a third, as `dtype`. Checks that
+  // Reduce() to each root gives the same bits as AllReduce().
+  template <typename T>
+  Tensor Reduced(Op op, DType dtype, const std::vector<T>& values) const {
+    const Tensor rows = Must(Must(Tensor::FromValues<T>(values)).View({3, -1}));
+    const auto mine = [&] {
+      return Dict(
+          {}, {{"x", Must(Must(Must(rows.Index({rank_})).To(dtype)).Clone())}});
+    };
+    const TensorDict everywhere = mine();
+    EXPECT_OK(AllReduce(everywhere, op, comm_));
+    for (const int root : {0, 1, 2}) {
+      const TensorDict at_root = mine();
+      EXPECT_OK(Reduce(at_root, op, root, comm_));
+      EXPECT_TRUE(rank_ != root || Must(Identical(at_root, everywhere)));
+    }
+    return Must(everywhere.GetTensor("x"));
+  }
+};
+
+TEST_F(MpiReductionTest, IntegersKeepTheirOrderAndWrapWithAFaultyLibrary) {
+  for (const DType dtype : AllDTypes()) {
+    if (!IsInteger(dtype)) continue;
+    SCOPED_TRACE(DTypeName(dtype));
+    const auto wrapped = [&](int64_t value) {
+      return Ints(Must(Must(Tensor::FromValues<int64_t>({value})).To(dtype)));
+    };
+    const bool is_signed =
+        Doubles(Must(Iota({1}, DType::kInt64, -1).To(dtype)))[0] < 0;
+    const auto reduced = [&](Op op) {
+      return Ints(Reduced<int64_t>(op, dtype, {100, -2, 120}));
+    };
+    EXPECT_EQ(reduced(Op::kMax), wrapped(is_signed ? 120 : -2));
+    EXPECT_EQ(reduced(Op::kMin), wrapped(is_signed ? -2 : 100));
+    EXPECT_EQ(reduced(Op::kSum), wrapped(218));
+    EXPECT_EQ(reduced(Op::kProduct), wrapped(-24000));
+  }
+}
+
+TEST_F(MpiReductionTest, ANanAtAnyRankIsTheMinimumAndTheMaximum) {
+  constexpr double kNan = std::numeric_limits<double>::quiet_NaN();
+  for (const DType dtype : AllDTypes()) {
+    if (!IsFloating(dtype)) continue;
+    for (const Op op : {Op::kMin, Op::kMax}) {
+      const auto nan = ::testing::IsNan();
+      EXPECT_THAT(
+          Doubles(Reduced<double>(
+              op, dtype, {kNan, 1, 1, 2, 2, kNan, 2, 1, 3, 3, kNan, 3})),
+          ElementsAre(nan, nan, nan, op == Op::kMin ? 1 : 3))
+          << DTypeName(dtype);
+    }
+  }
+}
+
+TEST_F(MpiReductionTest, OfZerosWithDifferentSignsTheLowestRanksIsTheExtreme) {
+  for (const Op op : {Op::kMin, Op::kMax}) {
+    const std::vector<double> zeros = Doubles(Reduced<double>(
+        op, DType::kFloat32, {-0.0, 0.0, 0.0, -0.0, 0.0, -0.0}));
+    EXPECT_TRUE(std::signbit(zeros[0]));
+    EXPECT_FALSE(std::signbit(zeros[1]));
+  }
+}
+
+TEST_F(MpiReductionTest, FloatSumsAndProductsAreRoundedOnce) {
+  // Whichever two ranks are combined first, float32 fails in one column.
+  constexpr double kBig = 0x1p100;
+  constexpr double kEven = 0x1p24;
+  for (const DType dtype : {DType::kFloat32, DType::kComplex64}) {
+    EXPECT_THAT(Doubles(Reduced<double>(
+                    Op::kSum, dtype, {kEven, 1, 1, 1, kEven, 1, 1, 1, kEven})),
+                ::testing::Each(kEven + 2));
+    EXPECT_THAT(Doubles(Reduced<double>(Op::kProduct, dtype,
+                                        {1 / kBig, kBig, kBig, kBig, 1 / kBig,
+                                         kBig, kBig, kBig, 1 / kBig})),
+                ::testing::Each(kBig));
+  }
 }
 
 TEST_F(MpiTest, ReductionsPairLeavesByKeyAndCountAliasesOnce) {
