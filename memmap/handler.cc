@@ -17,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "tdict/memmap/internal/file.h"
+#include "tdict/tensor/internal/cgroup.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/status_macros.h"
 
@@ -45,6 +46,27 @@ absl::StatusOr<File> CreateUnlinked(const std::string& directory, int64_t size,
   return file;
 }
 
+// A memfd has no quota. Reserving too much would wake the OOM killer, not fail.
+absl::Status CheckFitsInMemory(int64_t size) {
+  // Reading the limits would slow small regions down, and no process runs in
+  // less than this.
+  constexpr int64_t kAlwaysFits = int64_t{8} << 20;
+  struct sysinfo machine{};
+  if (size <= kAlwaysFits || sysinfo(&machine) != 0) return absl::OkStatus();
+  const int64_t ram = static_cast<int64_t>(machine.totalram) * machine.mem_unit;
+  const int64_t swap =
+      static_cast<int64_t>(machine.totalswap) * machine.mem_unit;
+  const int64_t limit = internal::CgroupMemoryLimit(ram, swap);
+  if (size <= limit) return absl::OkStatus();
+  return internal::Exhausted(
+      "cannot reserve ", size, " bytes of shared memory, which is more than ",
+      limit == ram + swap
+          ? "this machine has"
+          : absl::StrCat(
+                "the limit of ", limit,
+                " bytes that this process's cgroup (its container) has"));
+}
+
 absl::StatusOr<File> CreateFile(int64_t size, bool sparse) {
   int fd = -1;
   const int error = internal::Attempt("memfd_create", [&] {
@@ -60,16 +82,7 @@ absl::StatusOr<File> CreateFile(int64_t size, bool sparse) {
   }
   if (error != 0) return internal::ErrnoError(error, "create", kName);
   File file{Fd(fd), std::string(kName)};
-  // A memfd has no quota. Reserving too much would wake the OOM killer, not
-  // fail.
-  struct sysinfo machine{};
-  if (!sparse && sysinfo(&machine) == 0 &&
-      static_cast<uint64_t>(size) / machine.mem_unit >
-          machine.totalram + machine.totalswap) {
-    return internal::Exhausted(
-        "cannot reserve ", size,
-        " bytes of shared memory, which is more than this machine has");
-  }
+  if (!sparse) TDICT_RETURN_IF_ERROR(CheckFitsInMemory(size));
   TDICT_RETURN_IF_ERROR(GiveSize(file, size, sparse));
   TDICT_RETURN_IF_ERROR(internal::Perform("seal", kName, [&] {
     return fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);

@@ -16,6 +16,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/numbers.h"
+#include "tdict/tensor/internal/cgroup.h"
 
 namespace tdict::internal {
 namespace {
@@ -28,8 +29,9 @@ int DefaultLimit() {
   // Memory bandwidth runs out long before the cores of a large machine do.
   constexpr int kMostByDefault = 16;
   cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof(cpus), &cpus) != 0) return kMostByDefault;
-  return std::clamp(CPU_COUNT(&cpus), 1, kMostByDefault);
+  const bool known = sched_getaffinity(0, sizeof(cpus), &cpus) == 0;
+  return CgroupCpuLimit(known ? std::clamp(CPU_COUNT(&cpus), 1, kMostByDefault)
+                              : kMostByDefault);
 }
 
 class Pool {
