@@ -9,15 +9,16 @@
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/debugging/leak_check.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tdict/parallel/internal/batch_maker.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/layout.h"
+#include "tdict/tensor/internal/thread.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensor/threads.h"
 
@@ -31,19 +32,24 @@ class Loader::State {
       : maker_(std::move(maker)),
         batches_(maker_.batches_per_epoch()),
         ahead_(MaxThreads() > 1 && batches_ > 0 ? options.prefetch : 0),
-        position_(options.start) {
-    if (ahead_ > 0)
-      thread_ = std::thread([this, start = position_] { Prefetch(start); });
-  }
+        position_(options.start) {}
 
   ~State() {
-    if (!thread_.joinable()) return;
     {
       const std::scoped_lock lock(mutex_);
       stopping_ = true;
     }
     changed_.notify_all();
-    thread_.join();
+    thread_.Join();
+  }
+
+  absl::Status StartPrefetching() {
+    if (ahead_ <= 0) return absl::OkStatus();
+    const absl::Status started =
+        thread_.Start([this, start = position_] { Prefetch(start); });
+    if (started.ok()) return absl::OkStatus();
+    return internal::Exhausted("the loader ", started.message(),
+                               "; set LoaderOptions::prefetch to 0");
   }
 
   absl::StatusOr<std::optional<LoaderBatch>> Next() {
@@ -104,14 +110,16 @@ class Loader::State {
   std::deque<absl::StatusOr<LoaderBatch>> ready_;
   bool failed_ = false;
   bool stopping_ = false;
-  std::thread thread_;
+  internal::Thread thread_;
 };
 
 absl::StatusOr<Loader> Loader::Create(const TensorDict& data,
                                       const LoaderOptions& options) {
   TDICT_ASSIGN_OR_RETURN(internal::BatchMaker maker,
                          internal::BatchMaker::Create(data, options));
-  return Loader(std::make_unique<State>(std::move(maker), options));
+  auto state = std::make_unique<State>(std::move(maker), options);
+  TDICT_RETURN_IF_ERROR(state->StartPrefetching());
+  return Loader(std::move(state));
 }
 
 Loader::Loader(std::unique_ptr<State> state) : state_(std::move(state)) {}

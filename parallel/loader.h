@@ -18,6 +18,7 @@ namespace tdict {
 // must not change meanwhile.
 class Loader {
  public:
+  // Returns ResourceExhausted if the thread that prefetches cannot start.
   static absl::StatusOr<Loader> Create(const TensorDict& data,
                                        const LoaderOptions& options);
 

@@ -1,5 +1,7 @@
 #include "tdict/parallel/loader.h"
 
+#include <pthread.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
@@ -13,6 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "gtest/gtest.h"
+#include "tdict/tensor/threads.h"
 #include "tdict/tensordict/lazy_concat.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/testing/dicts.h"
@@ -225,6 +228,21 @@ TEST(LoaderTest, WrongOptionIsNamed) {
       Loader::Create(data, {.window = LoaderWindow{.episode_starts = {2, 1}}}));
   EXPECT_ERROR(kInvalidArgument, "batch dimension",
                Loader::Create(Dict({}), {}));
+}
+
+TEST(LoaderThreadTest, RunningOutOfThreadsIsAnErrorThatGivesTheRemedy) {
+  EXPECT_EQ(RunInChild([] {
+              SetMaxThreads(2);
+              // No thread can have a stack of this size.
+              pthread_attr_t attributes;
+              pthread_attr_init(&attributes);
+              pthread_attr_setstacksize(&attributes, size_t{1} << 60);
+              ASSERT_EQ(pthread_setattr_default_np(&attributes), 0);
+              EXPECT_ERROR(kResourceExhausted, "prefetch to 0",
+                           Loader::Create(Steps(0, 3), {}));
+              EXPECT_EQ(FirstEpoch(3, {.prefetch = 0}).size(), 3);
+            }),
+            0);
 }
 
 TEST(EpisodeStartsTest, ComeFromDoneFlagsOrFromIds) {

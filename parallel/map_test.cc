@@ -348,6 +348,20 @@ TEST(MapOnThreads, RunningOutOfThreadsIsAnError) {
             0);
 }
 
+// Tells main() to make it impossible for a worker to start a thread.
+constexpr const char* kNoThreads = "MAP_TEST_NO_THREADS";
+
+TEST(WorkerPool, AWorkerThatCannotStartAThreadSaysSo) {
+  EXPECT_EQ(RunInChild([] {
+              setenv(kNoThreads, "1", 1);
+              EXPECT_ERROR(kResourceExhausted, "cannot start a thread",
+                           Must(WorkerPool::Start(1))
+                               .Map("add", Dict({2}, {{"x", Iota({2})}}),
+                                    {.arguments = Arguments("amount", 1)}));
+            }),
+            0);
+}
+
 TEST(WorkerPool, StartsInAProcessWithNoEnvironment) {
   EXPECT_EQ(RunInChild([] {
               clearenv();
@@ -377,6 +391,12 @@ TEST(WorkerPool, BusyWorkersEndWhenTheirOwnerIsKilled) {
 }  // namespace tdict
 
 int main(int argc, char** argv) {
+  if (std::getenv(tdict::kNoThreads) != nullptr) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, size_t{1} << 60);
+    pthread_setattr_default_np(&attributes);
+  }
   tdict::ServeIfWorker(tdict::Functions());
   ::testing::InitGoogleTest(&argc, argv);
   return RUN_ALL_TESTS();

@@ -8,7 +8,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <utility>
 
 #include "absl/base/no_destructor.h"
@@ -19,6 +18,7 @@
 #include "absl/time/time.h"
 #include "tdict/parallel/internal/packet.h"
 #include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/internal/thread.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {
@@ -108,15 +108,16 @@ absl::Status SendReply(const Channel& channel,
   }
   // Ends the worker with its pool, even in the middle of a chunk. The kernel's
   // signal for the death of a parent would come when one thread of it ends.
-  std::thread([fd] {
+  const absl::Status watching = Thread::StartDetached([fd] {
     AwaitSocket(fd, POLLRDHUP, Deadline(absl::InfiniteDuration()));
     std::_Exit(0);
-  }).detach();
+  });
 
   Worker worker(registry);
   while (true) {
-    const absl::StatusOr<TensorDict> result =
-        worker.Handle(channel->ReceiveDict());
+    absl::StatusOr<TensorDict> result = channel->ReceiveDict();
+    result = watching.ok() ? worker.Handle(result)
+                           : Annotate(watching, "the worker");
     // The pool may end this process as soon as it has the reply.
     std::fflush(nullptr);
     const absl::Status sent = SendReply(*channel, result);

@@ -1,7 +1,5 @@
 #include "tdict/parallel/internal/worker_threads.h"
 
-#include <pthread.h>
-
 #include <mutex>
 #include <optional>
 #include <utility>
@@ -29,18 +27,10 @@ absl::Status WorkerThreads::Assign(Assignment assignment) {
   const int worker = assignment.task.worker;
   Slot& slot = slots_[worker];
   const std::scoped_lock lock(mutex_);
-  if (size() > 1 && !slot.thread) {
-    slot.owner = this;
-    const auto run = [](void* argument) -> void* {
-      Slot* const own = static_cast<Slot*>(argument);
-      own->owner->Serve(static_cast<int>(own - own->owner->slots_.data()));
-      return nullptr;
-    };
-    pthread_t thread{};
-    if (pthread_create(&thread, nullptr, run, &slot) != 0)
-      return Exhausted("cannot start thread ", worker + 1, " of ", size(),
-                       "; lower JobOptions::threads");
-    slot.thread = thread;
+  if (size() > 1 && !slot.thread.joinable() &&
+      !slot.thread.Start([this, worker] { Serve(worker); }).ok()) {
+    return Exhausted("cannot start thread ", worker + 1, " of ", size(),
+                     "; lower JobOptions::threads");
   }
   slot.next = std::move(assignment);
   slot.wake.notify_one();
@@ -65,8 +55,7 @@ void WorkerThreads::Abandon() {
   }
   for (Slot& slot : slots_) {
     slot.wake.notify_one();
-    if (slot.thread) pthread_join(*slot.thread, nullptr);
-    slot.thread.reset();
+    slot.thread.Join();
   }
 }
 

@@ -1,8 +1,6 @@
 #ifndef TDICT_PARALLEL_INTERNAL_WORKER_THREADS_H_
 #define TDICT_PARALLEL_INTERNAL_WORKER_THREADS_H_
 
-#include <pthread.h>
-
 #include <condition_variable>
 #include <deque>
 #include <mutex>
@@ -11,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "tdict/parallel/internal/job.h"
+#include "tdict/tensor/internal/thread.h"
 
 namespace tdict::internal {
 
@@ -33,9 +32,7 @@ class WorkerThreads final : public Workers {
   struct Slot {
     std::optional<Assignment> next;
     std::condition_variable wake;
-    // Not a std::thread, which throws when none can be had.
-    std::optional<pthread_t> thread;
-    WorkerThreads* owner = nullptr;
+    Thread thread;
   };
 
   void Serve(int worker);

@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <atomic>
 #include <condition_variable>
-#include <csignal>
 #include <cstdint>
 #include <cstdlib>
 #include <mutex>
@@ -17,6 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/numbers.h"
 #include "tdict/tensor/internal/cgroup.h"
+#include "tdict/tensor/internal/thread.h"
 
 namespace tdict::internal {
 namespace {
@@ -79,23 +79,8 @@ class Pool {
     done_.wait(lock, [&] { return working_ == 0; });
   }
 
-  // Uses pthreads because std::thread throws when none can be had.
   bool StartThread() {
-    // The host's signal handlers must run on the host's threads.
-    sigset_t blocked;
-    sigset_t saved;
-    sigfillset(&blocked);
-    for (const int fault : {SIGBUS, SIGSEGV, SIGFPE, SIGILL})
-      sigdelset(&blocked, fault);
-    pthread_sigmask(SIG_SETMASK, &blocked, &saved);
-    pthread_t thread{};
-    const auto run = [](void* pool) -> void* {
-      static_cast<Pool*>(pool)->Serve();
-    };
-    const bool started = pthread_create(&thread, nullptr, run, this) == 0;
-    pthread_sigmask(SIG_SETMASK, &saved, nullptr);
-    if (started) pthread_detach(thread);
-    return started;
+    return Thread::StartDetached([this] { Serve(); }).ok();
   }
 
   [[noreturn]] void Serve() {

@@ -5,17 +5,12 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <chrono>
-#include <condition_variable>
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
-#include <mutex>
-#include <stop_token>
 #include <string>
 #include <string_view>
-#include <thread>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -82,12 +77,13 @@ ProgressBar::ProgressBar(std::string label, Work work)
     action.sa_flags = SA_RESTART;
     sigaction(signal, &action, nullptr);
   }
-  if (CanDraw())
-    drawer_ = std::jthread([this](const std::stop_token& stop) { Draw(stop); });
+  // Without a thread there is no line, and the work goes on.
+  if (CanDraw()) drawer_.Start([this] { Draw(); }).IgnoreError();
 }
 
 ProgressBar::~ProgressBar() {
-  drawer_ = std::jthread();
+  finished_.Notify();
+  drawer_.Join();
   ClearLine();
   signals_wait = false;
   if (waiting_signal != 0) DieOf(waiting_signal);
@@ -100,15 +96,12 @@ absl::Status ProgressBar::Report(int64_t done_bytes, int64_t total_bytes) {
                              : absl::CancelledError("interrupted");
 }
 
-void ProgressBar::Draw(const std::stop_token& stop) const {
+void ProgressBar::Draw() const {
   constexpr int kWidth = 24;
   const absl::Time start = absl::Now();
-  std::mutex mutex;
-  std::unique_lock lock(mutex);
-  std::condition_variable_any never;
-  for (std::chrono::milliseconds pause(500); !never.wait_for(
-           lock, stop, pause, [&] { return stop.stop_requested(); });
-       pause = std::chrono::milliseconds(100)) {
+  for (absl::Duration pause = absl::Milliseconds(500);
+       !finished_.WaitForNotificationWithTimeout(pause);
+       pause = absl::Milliseconds(100)) {
     std::string line =
         absl::StrFormat("%s%s  %.0f s", kClearLine, label_,
                         absl::ToDoubleSeconds(absl::Now() - start));

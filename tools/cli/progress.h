@@ -5,10 +5,11 @@
 #include <atomic>
 #include <cstdint>
 #include <string>
-#include <thread>
 
 #include "absl/status/status.h"
+#include "absl/synchronization/notification.h"
 #include "tdict/serialization/options.h"
+#include "tdict/tensor/internal/thread.h"
 
 namespace tdict::cli {
 
@@ -38,12 +39,13 @@ class ProgressBar {
   absl::Status Report(int64_t done_bytes, int64_t total_bytes);
 
  private:
-  void Draw(const std::stop_token& stop) const;
+  void Draw() const;
 
   std::string label_;
   std::atomic<int64_t> done_ = 0;
   std::atomic<int64_t> total_ = 0;
-  std::jthread drawer_;
+  absl::Notification finished_;
+  internal::Thread drawer_;
 };
 
 }  // namespace tdict::cli
