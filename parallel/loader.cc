@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -148,31 +149,62 @@ LoaderPosition Loader::position() const { return state_->position(); }
 
 int64_t Loader::batches_per_epoch() const { return state_->batches(); }
 
-absl::StatusOr<std::vector<int64_t>> EpisodeStarts(const TensorDict& data,
-                                                   const Key& key) {
-  TDICT_ASSIGN_OR_RETURN(const EntryInfo info, data.Describe(key));
-  const bool flags = info.dtype == DType::kBool;
-  if (data.rank() == 0 || info.kind != EntryKind::kTensor ||
-      !(flags || IsInteger(info.dtype)) ||
-      internal::Product(internal::Dims(info.shape).subspan(1)) == 0) {
-    return internal::Invalid(
-        key,
-        " cannot mark episodes: it needs a bool or an integer for each row");
-  }
-  TDICT_ASSIGN_OR_RETURN(const Tensor leaf, data.GetTensor(key));
-  TDICT_ASSIGN_OR_RETURN(const std::vector<int64_t> marks,
-                         leaf.ToVector<int64_t>());
+namespace {
+
+// Values that differ in `leaf` must differ as T.
+template <typename T>
+absl::StatusOr<std::vector<int64_t>> FindStarts(const Tensor& leaf,
+                                                const Key& key,
+                                                EpisodeMarks marks) {
+  TDICT_ASSIGN_OR_RETURN(const std::vector<T> values, leaf.ToVector<T>());
   const int64_t width =
-      internal::Product(internal::Dims(info.shape).subspan(1));
+      internal::Product(internal::Dims(leaf.shape()).subspan(1));
   std::vector<int64_t> starts;
-  for (int64_t row = 0; row < info.shape[0]; ++row) {
-    const auto own = marks.begin() + row * width;
+  for (int64_t row = 0; row < leaf.shape()[0]; ++row) {
+    const auto own = values.begin() + row * width;
+    if (std::any_of(own, own + width,
+                    [](T value) { return std::isnan(value); }))
+      return internal::Invalid(key, " cannot mark episodes: row ", row,
+                               " has a NaN");
     if (std::count(own, own + width, *own) != width)
       return internal::Invalid(
           key, " cannot mark episodes: its elements differ within row ", row);
-    if (row == 0 || own[-1] != (flags ? 0 : *own)) starts.push_back(row);
+    if (row == 0 || own[-1] != (marks == EpisodeMarks::kFlags ? T{0} : *own))
+      starts.push_back(row);
   }
   return starts;
+}
+
+}  // namespace
+
+absl::StatusOr<std::vector<int64_t>> EpisodeStarts(const TensorDict& data,
+                                                   const Key& key,
+                                                   EpisodeMarks marks) {
+  TDICT_ASSIGN_OR_RETURN(const EntryInfo info, data.Describe(key));
+  if (data.rank() == 0 || info.kind != EntryKind::kTensor ||
+      IsComplex(info.dtype) ||
+      internal::Product(internal::Dims(info.shape).subspan(1)) == 0) {
+    return internal::Invalid(
+        key,
+        " cannot mark episodes: it needs a bool or an integer for each row, or "
+        "with EpisodeMarks a float");
+  }
+  TDICT_ASSIGN_OR_RETURN(const Tensor leaf, data.GetTensor(key));
+  // Casting uint64 to int64 keeps different values different.
+  return IsFloating(leaf.dtype()) ? FindStarts<double>(leaf, key, marks)
+                                  : FindStarts<int64_t>(leaf, key, marks);
+}
+
+absl::StatusOr<std::vector<int64_t>> EpisodeStarts(const TensorDict& data,
+                                                   const Key& key) {
+  TDICT_ASSIGN_OR_RETURN(const EntryInfo info, data.Describe(key));
+  if (info.kind == EntryKind::kTensor && IsFloating(info.dtype))
+    return internal::Invalid(key,
+                             " cannot mark episodes: its floats could be flags "
+                             "or ids; pass EpisodeMarks to say which");
+  return EpisodeStarts(
+      data, key,
+      info.dtype == DType::kBool ? EpisodeMarks::kFlags : EpisodeMarks::kIds);
 }
 
 }  // namespace tdict

@@ -41,9 +41,24 @@ class Loader {
   std::unique_ptr<State> state_;
 };
 
-// The first row of each episode, from a leaf with one value for each row. If
-// it is bool, it is true at the last row of an episode. Otherwise it is an
-// integer that changes from one episode to the next.
+// How a leaf tells episodes apart.
+enum class EpisodeMarks : uint8_t {
+  kFlags,  // It is not zero at the last row of an episode, and zero elsewhere.
+  kIds,    // It changes from one episode to the next.
+};
+
+// The first row of each episode, from a bool, integer or float leaf with one
+// value for each row. The value may be repeated along trailing dimensions. Ids
+// are compared exactly, and a NaN is an error.
+absl::StatusOr<std::vector<int64_t>> EpisodeStarts(const TensorDict& data,
+                                                   const Key& key,
+                                                   EpisodeMarks marks);
+
+// The first row of each episode, taking a bool leaf as flags and an integer
+// leaf as ids. A float leaf is an error.
+//
+// Beware that done flags stored as integers are taken as ids: 0, 0, 1, 0, 0, 1
+// gives 0, 2, 3, 5. Pass EpisodeMarks::kFlags to get 0, 3.
 absl::StatusOr<std::vector<int64_t>> EpisodeStarts(const TensorDict& data,
                                                    const Key& key);
 

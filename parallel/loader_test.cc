@@ -6,6 +6,7 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <optional>
 #include <random>
@@ -253,6 +254,57 @@ TEST(EpisodeStartsTest, ComeFromDoneFlagsOrFromIds) {
   EXPECT_EQ(Must(EpisodeStarts(data, "done")), Numbers({0, 2, 3}));
   EXPECT_EQ(Must(EpisodeStarts(data, "id")), Numbers({0, 3}));
   EXPECT_ERROR(kInvalidArgument, "obs", EpisodeStarts(data, "obs"));
+}
+
+template <typename T>
+TensorDict Marked(const std::vector<T>& marks, DType dtype = DTypeOf<T>()) {
+  return Dict({std::ssize(marks)},
+              {{"m", Must(Must(Tensor::FromValues<T>(marks)).To(dtype))}});
+}
+
+TEST(EpisodeStartsTest, TheCallerSaysWhetherZerosAndOnesAreFlagsOrIds) {
+  for (const DType dtype : AllDTypes()) {
+    SCOPED_TRACE(DTypeName(dtype));
+    const TensorDict data = Marked<int64_t>({0, 0, 1, 0, 0, 1}, dtype);
+    if (IsComplex(dtype)) {
+      EXPECT_ERROR(kInvalidArgument, "cannot mark",
+                   EpisodeStarts(data, "m", EpisodeMarks::kIds));
+      continue;
+    }
+    EXPECT_EQ(Must(EpisodeStarts(data, "m", EpisodeMarks::kFlags)),
+              Numbers({0, 3}));
+    EXPECT_EQ(Must(EpisodeStarts(data, "m", EpisodeMarks::kIds)),
+              Numbers({0, 2, 3, 5}));
+  }
+}
+
+TEST(EpisodeStartsTest, UntoldIntegersAreIdsAndFloatsAreRefused) {
+  EXPECT_EQ(Must(EpisodeStarts(Marked<uint8_t>({0, 0, 1, 0, 0, 1}), "m")),
+            Numbers({0, 2, 3, 5}));
+  EXPECT_ERROR(kInvalidArgument, "pass EpisodeMarks",
+               EpisodeStarts(Marked<float>({0, 1}), "m"));
+}
+
+TEST(EpisodeStartsTest, ValuesAreComparedExactly) {
+  constexpr uint64_t kTop = std::numeric_limits<uint64_t>::max();
+  for (const TensorDict& data :
+       {Marked<uint64_t>({kTop, kTop, kTop - 1}),
+        Marked<float>({0.25, 0.25, 0.5}), Marked<double>({1, 1, 1 + 0x1p-52}),
+        Marked<double>({0.0, -0.0, 1e300})}) {
+    EXPECT_EQ(Must(EpisodeStarts(data, "m", EpisodeMarks::kIds)),
+              Numbers({0, 2}));
+  }
+  EXPECT_EQ(Must(EpisodeStarts(Marked<float>({-0.0, 0.5, 0}), "m",
+                               EpisodeMarks::kFlags)),
+            Numbers({0, 2}));
+}
+
+TEST(EpisodeStartsTest, ANanIsRefusedWithItsRow) {
+  const TensorDict data =
+      Marked<float>({0, 0, std::numeric_limits<float>::quiet_NaN()});
+  for (const EpisodeMarks marks : {EpisodeMarks::kFlags, EpisodeMarks::kIds})
+    EXPECT_ERROR(kInvalidArgument, "row 2 has a NaN",
+                 EpisodeStarts(data, "m", marks));
 }
 
 }  // namespace
