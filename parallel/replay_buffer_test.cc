@@ -9,6 +9,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <set>
 #include <string>
@@ -207,6 +208,31 @@ TEST_P(ReplayBufferTest, RareWindowIsFound) {
   ASSERT_OK(buffer.Append(Rows(0, 2), trajectory));
   ASSERT_OK(buffer.Append(Rows(2, 2000)));
   EXPECT_THAT(Must(buffer.SampleWindows(50, 2, TestSeed())).ids, Each(Lt(2)));
+}
+
+TEST_P(ReplayBufferTest, RareWindowsOfARingThatHasWrappedAreEquallyLikely) {
+  const ReplayBuffer buffer = Make(2000);
+  // Each row holds its id. Ids 0 and 1 are overwritten, and the last episode
+  // runs across the end of the ring.
+  const auto episode = [&](int64_t from, int64_t to) {
+    Must(buffer.Append(Rows(buffer.next_id(), from)));
+    Trajectory trajectory;
+    Must(buffer.Append(Rows(from, to), trajectory));
+  };
+  episode(0, 5);
+  episode(500, 502);
+  episode(1000, 1003);
+  episode(1997, 2002);
+  const Numbers steps =
+      IntsAt(Must(buffer.SampleWindows(5000, 3, TestSeed())).rows, "t");
+  std::map<int64_t, int> firsts;
+  for (size_t i = 0; i < steps.size(); i += 3) ++firsts[steps[i]];
+  // Seven standard deviations.
+  const auto fair = ::testing::AllOf(::testing::Gt(800), Lt(1200));
+  using ::testing::Pair;
+  EXPECT_THAT(firsts, ::testing::ElementsAre(Pair(2, fair), Pair(1000, fair),
+                                             Pair(1997, fair), Pair(1998, fair),
+                                             Pair(1999, fair)));
 }
 
 TEST_P(ReplayBufferTest, ReaderInAnotherProcessWaitsForRowsAndCannotWrite) {

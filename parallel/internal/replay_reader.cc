@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -17,7 +18,10 @@ namespace {
 
 using Ticket = ReplayControl::Ticket;
 
-// Draws the last step of a window, and follows the links back from it.
+// Draws the last step of a window, and follows the links back from it. A draw
+// that ends no window is rejected, so every window is equally likely. Once the
+// rejections have cost about as much as one pass over the buffer, that pass
+// lists the last step of every window, and further draws are from the list.
 class WindowPicker {
  public:
   WindowPicker(const ReplayControl& control, uint64_t seed)
@@ -39,14 +43,14 @@ class WindowPicker {
     }
     for (size_t first = 0; first < windows.size(); first += length) {
       const absl::Span<Ticket> window = windows.subspan(first, length);
-      for (int64_t rejected = 1; !FollowBack(window); ++rejected) {
+      for (bool listed_none = false; !FollowBack(window);) {
         const ReplayControl::Range now = control_.Ids();
-        // By then, finding all the windows costs no more than the guesses did.
-        if (rejected >
-            (ends_.empty() ? now.end - now.begin : std::ssize(ends_))) {
+        if (wasted_reads_ > kFreeReads + (now.end - now.begin) / kRowsPerRead) {
           FindEnds(length);
-          if (ends_.empty()) return NoWindow(length);
-          rejected = 0;
+          // Writers can overtake one pass over a small buffer, so it takes two,
+          // and the draws between them, to show that there is no window.
+          if (ends_.empty() && std::exchange(listed_none, true))
+            return NoWindow(length);
         }
         window.back() = Draw(now);
       }
@@ -55,6 +59,11 @@ class WindowPicker {
   }
 
  private:
+  // The rows that a pass lists in the time of one read for a draw.
+  static constexpr int64_t kRowsPerRead = 16;
+  // Too few reads to be worth a pass over even the smallest buffer.
+  static constexpr int64_t kFreeReads = 1024;
+
   static absl::Status NoWindow(int64_t length) {
     if (length == 1) return Precondition("the replay buffer holds no row");
     return Precondition("the replay buffer holds no ", length,
@@ -67,28 +76,33 @@ class WindowPicker {
     return control_.TicketOf(ids.begin + random_.Below(ids.end - ids.begin));
   }
 
-  bool FollowBack(absl::Span<Ticket> window) const {
-    for (size_t step = window.size() - 1; control_.Holds(window[step]);
-         --step) {
+  bool FollowBack(absl::Span<Ticket> window) {
+    size_t step = window.size() - 1;
+    for (; control_.Holds(window[step]); --step) {
       if (step == 0) return true;
       const int64_t previous = control_.Previous(window[step]);
       if (previous == ReplayControl::kNoRow) break;
       window[step - 1] = control_.TicketOf(previous);
     }
+    wasted_reads_ += static_cast<int64_t>(window.size() - step);
     return false;
   }
 
   void FindEnds(int64_t length) {
     const auto [begin, end] = control_.Ids();
-    std::vector<int64_t> steps_held(end - begin);
+    const Ticket oldest = control_.TicketOf(begin);
+    // Counted no further than `length`, which is at most kMaxSampledRows.
+    std::vector<int32_t> steps_held(end - begin);
     ends_.clear();
-    for (int64_t id = begin; id < end; ++id) {
-      const Ticket ticket = control_.TicketOf(id);
+    wasted_reads_ = 0;
+    for (int64_t i = 0; i < end - begin; ++i) {
+      const Ticket ticket = control_.Advanced(oldest, i);
       if (!control_.Holds(ticket)) continue;
       const int64_t previous = control_.Previous(ticket);
-      steps_held[id - begin] =
-          1 + (previous >= begin ? steps_held[previous - begin] : 0);
-      if (steps_held[id - begin] >= length) ends_.push_back(id);
+      const int32_t before =
+          previous >= begin ? steps_held[previous - begin] : 0;
+      steps_held[i] = before + int32_t{before < length};
+      if (steps_held[i] == length) ends_.push_back(ticket.id);
     }
   }
 
@@ -96,6 +110,8 @@ class WindowPicker {
   Random random_;
   // The last step of every window, once they prove rare.
   std::vector<int64_t> ends_;
+  // The rows that rejected draws have read since the last pass.
+  int64_t wasted_reads_ = 0;
 };
 
 void Copy(const RowLayout& layout, absl::Span<const Ticket> tickets,
