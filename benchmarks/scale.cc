@@ -217,10 +217,10 @@ std::vector<Job> Jobs() {
   std::vector<Job> jobs = {
       {"leaves over a channel", 100'000, SendLeaves},
       {"MiB through the loader", 2000, Epoch},
-      {"members through the loader", 10'000, EpochOverMembers},
-      {"members concatenated one by one", 300, ConcatOneByOne},
+      {"members through the loader", 20'000, EpochOverMembers},
+      {"members concatenated one by one", 8000, ConcatOneByOne},
       {"keys updated in x.h5", 3000, UpdateH5},
-      {"keys renamed in memory", 10'000, RenameKeys},
+      {"keys renamed in memory", 20'000, RenameKeys},
       {"episodes with rare windows", 50'000, RareWindows}};
   for (const char* name :
        {"directory", "x.mmap", "x.tdz", "x.h5", "x.safetensors", "x.npz"}) {

@@ -15,12 +15,13 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/strip.h"
-#include "tdict/memmap/internal/replacement.h"
+#include "tdict/io/internal/same_files.h"
+#include "tdict/memmap/internal/path_lock.h"
 #include "tdict/persistent/h5_dict.h"
 #include "tdict/serialization/archive.h"
 #include "tdict/serialization/consolidated_file.h"
 #include "tdict/serialization/directory.h"
-#include "tdict/serialization/internal/npy.h"
+#include "tdict/serialization/internal/npy_header.h"
 #include "tdict/serialization/internal/stored_file.h"
 #include "tdict/serialization/internal/zip.h"
 #include "tdict/serialization/numpy.h"
@@ -50,8 +51,8 @@ bool LooksConsolidated(std::string_view bytes) {
 }
 
 bool LooksLikeSafetensors(std::string_view bytes) {
-  if (bytes.size() > 8 && bytes[8] == '{' &&
-      internal::LoadLittleEndian<uint32_t>(bytes, 4) == 0)
+  if (bytes.size() > 8 && internal::LoadLittleEndian<uint32_t>(bytes, 4) == 0 &&
+      absl::StripLeadingAsciiWhitespace(bytes.substr(8)).starts_with('{'))
     return true;
   const std::string_view front = absl::StripLeadingAsciiWhitespace(
                                      absl::StripPrefix(bytes, "\xef\xbb\xbf"))
@@ -127,7 +128,7 @@ absl::StatusOr<Format> DetectFormat(const std::filesystem::path& path) {
   const absl::StatusOr<internal::FileInfo> info = internal::Stat(absolute);
   if (info.ok()
           ? info->is_directory()
-          : internal::Stat(internal::Replacement::DisplacedPath(absolute)).ok())
+          : internal::Stat(internal::PathLock::DisplacedPath(absolute)).ok())
     return Format::kDirectory;
   TDICT_ASSIGN_OR_RETURN(const auto stored,
                          internal::StoredFile::Open(absolute, {}));
@@ -170,11 +171,21 @@ absl::StatusOr<Entry> Open(const std::filesystem::path& path,
     case Format::kSafetensors:
       return OpenSafetensors(path, options);
     case Format::kNpy:
-      return OpenNpy(path, options);
+      return internal::OpenNpyEntry(path, options);
     case Format::kNpz:
       break;
   }
   return OpenNpz(path, options);
+}
+
+absl::StatusOr<Entry> internal::OpenToList(const std::filesystem::path& path) {
+  TDICT_ASSIGN_OR_RETURN(const Format format, DetectFormat(path));
+  // Only these formats copy or inflate a leaf on opening.
+  if (format == Format::kArchive) return DescribeArchive(path);
+  if (format == Format::kSafetensors) return DescribeSafetensors(path);
+  if (format == Format::kNpz) return DescribeNpz(path);
+  if (format == Format::kNpy) return OpenNpyEntry(path, {}, /*stand_ins=*/true);
+  return Open(path);
 }
 
 absl::StatusOr<TensorDict> OpenConcat(std::vector<std::filesystem::path> paths,
@@ -191,11 +202,13 @@ absl::StatusOr<TensorDict> OpenConcat(std::vector<std::filesystem::path> paths,
     TDICT_ASSIGN_OR_RETURN(path, internal::AbsolutePath(path));
   }
   const int64_t count = std::ssize(paths);
+  internal::SameFiles same(paths, options.access == Access::kReadWrite);
   return LazyConcat(
       count,
-      [paths = std::move(paths),
+      [paths = std::move(paths), same = std::move(same),
        options](int64_t i) -> absl::StatusOr<TensorDict> {
         TDICT_ASSIGN_OR_RETURN(const Entry entry, Open(paths[i], options));
+        TDICT_RETURN_IF_ERROR(same.Check(i));
         if (const auto* dict = entry.As<TensorDict>()) return *dict;
         return internal::Invalid(Printable(paths[i].native()),
                                  " holds a bare tensor, not a dict");
@@ -242,8 +255,11 @@ absl::Status Save(const Entry& data, const std::filesystem::path& path,
 absl::StatusOr<Verification> Verify(const std::filesystem::path& path) {
   TDICT_ASSIGN_OR_RETURN(const Format format, DetectFormat(path));
   switch (format) {
-    case Format::kDirectory:
-      return VerifyDirectory(path);
+    case Format::kDirectory: {
+      TDICT_ASSIGN_OR_RETURN(const auto directory,
+                             internal::StorageToCheck(path));
+      return VerifyDirectory(directory);
+    }
     case Format::kConsolidated:
       return VerifyConsolidated(path);
     case Format::kArchive:
@@ -257,15 +273,19 @@ absl::StatusOr<Verification> Verify(const std::filesystem::path& path) {
     case Format::kNpy:
       break;
   }
-  TDICT_RETURN_IF_ERROR(OpenNpy(path).status());
+  TDICT_RETURN_IF_ERROR(
+      internal::OpenNpyEntry(path, {}, /*stand_ins=*/true).status());
   return Verification{.unchecked = {Key()}};
 }
 
 absl::Status Seal(const std::filesystem::path& path) {
   TDICT_ASSIGN_OR_RETURN(const Format format, DetectFormat(path));
   switch (format) {
-    case Format::kDirectory:
-      return SealDirectory(path);
+    case Format::kDirectory: {
+      TDICT_ASSIGN_OR_RETURN(const auto directory,
+                             internal::StorageToCheck(path));
+      return SealDirectory(directory);
+    }
     case Format::kConsolidated:
       return SealConsolidated(path);
     case Format::kHdf5:

@@ -34,13 +34,14 @@ std::string_view FormatName(Format format);
 // Goes by the content, never by the name.
 absl::StatusOr<Format> DetectFormat(const std::filesystem::path& path);
 
-// A dict, or the bare tensor of a .npy file. Of a TorchRL checkpoint it gives
-// the filled rows, as OpenTorchRlStorage() does.
+// A dict, or the bare tensor or strings of a .npy file. Of a TorchRL checkpoint
+// it gives the filled rows, as OpenTorchRlStorage() does.
 absl::StatusOr<Entry> Open(const std::filesystem::path& path,
                            const OpenOptions& options = {});
 
 // Opens dicts, such as one file for each episode, as one LazyConcat() of which
-// only a few members are open at a time. They may differ in format.
+// only a few members are open at a time. They may differ in format. A file that
+// is replaced or rewritten meanwhile is an error when it is next opened.
 absl::StatusOr<TensorDict> OpenConcat(std::vector<std::filesystem::path> paths,
                                       const OpenOptions& options = {},
                                       LazyConcatOptions concat = {});
@@ -56,12 +57,21 @@ absl::Status Save(const Entry& data, const std::filesystem::path& path,
 absl::Status Save(const Entry& data, const std::filesystem::path& path,
                   Format format, const SaveOptions& options = {});
 
-// Reads all the data, and compares it with the stored checksums.
+// Reads all the data and metadata, and compares them with the stored checksums.
+// If nothing differs, the path also opens.
 absl::StatusOr<Verification> Verify(const std::filesystem::path& path);
 
 // Computes the checksums anew, after writes in place. Archives and .npz files
 // cannot be written in place and need no sealing; a .npy file cannot have it.
 absl::Status Seal(const std::filesystem::path& path);
+
+namespace internal {
+
+// Open(), for a listing: it reads no dense leaf, and some may be zeros in place
+// of their elements.
+absl::StatusOr<Entry> OpenToList(const std::filesystem::path& path);
+
+}  // namespace internal
 
 }  // namespace tdict
 

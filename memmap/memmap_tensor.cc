@@ -239,10 +239,9 @@ absl::StatusOr<Storage> MapStorage(const Handler& handler,
                                    const MapOptions& options) {
   if (options.loading == Loading::kMap)
     return internal::LoadHandler(handler, options.access);
-  const int fd = fcntl(handler.fd(), F_DUPFD_CLOEXEC, 0);
-  if (fd < 0) return internal::ErrnoError(errno, "read", "shared memory");
-  return internal::LoadFile(File(internal::Fd(fd), "shared memory"), {},
-                            handler.size(), options);
+  TDICT_ASSIGN_OR_RETURN(const File file,
+                         File::Duplicate(handler.fd(), "shared memory"));
+  return internal::LoadFile(file, {}, handler.size(), options);
 }
 
 absl::StatusOr<Storage> MemmapStorage(int64_t size,
@@ -307,9 +306,11 @@ absl::Status Flush(const Tensor& tensor) {
   const absl::Span<std::byte> pages = PagesOf(tensor);
   if (pages.empty() || tensor.storage().access() != Access::kReadWrite)
     return absl::OkStatus();
-  return internal::Perform(
-      "flush", internal::MappingOf(tensor.storage())->path,
-      [&] { return msync(pages.data(), pages.size(), MS_SYNC); });
+  const Mapping& mapping = *internal::MappingOf(tensor.storage());
+  TDICT_RETURN_IF_ERROR(internal::Perform("flush", mapping.path, [&] {
+    return msync(pages.data(), pages.size(), MS_SYNC);
+  }));
+  return internal::CheckStillNamed(mapping);
 }
 
 absl::Status Advise(const Tensor& tensor, AccessPattern pattern) {

@@ -101,7 +101,7 @@ absl::StatusOr<std::filesystem::path> PathOf(const Storage& storage);
 absl::StatusOr<Handler> HandlerOf(const Storage& storage);
 
 // Waits until writes to the tensor are on disk. Does nothing unless it is in a
-// file.
+// file. FailedPrecondition if that file has been replaced or deleted.
 absl::Status Flush(const Tensor& tensor);
 
 enum class AccessPattern : uint8_t {

@@ -70,8 +70,8 @@ absl::StatusOr<Fd> NewSocket(int type) {
 
 // Whether `path` is a socket that no process has open.
 bool IsAbandoned(const std::string& path, const Address& address) {
-  struct stat info{};
-  if (lstat(path.c_str(), &info) != 0 || !S_ISSOCK(info.st_mode)) return false;
+  if (!S_ISSOCK(internal::StatLink(path).value_or(internal::FileInfo()).mode))
+    return false;
   // A live listener refuses this type with another error, and never notices.
   const absl::StatusOr<Fd> probe = NewSocket(SOCK_DGRAM);
   return probe.ok() && address.Connect(*probe) == ECONNREFUSED;
@@ -105,7 +105,7 @@ struct Listener::State {
     // Not in a forked child, and not a path that has been given to another.
     if (getpid() != owner) return;
     const absl::StatusOr<internal::FileInfo> now = internal::Stat(path);
-    if (now.ok() && now->id == id) unlink(path.c_str());
+    if (now.ok() && now->id == id) internal::RemoveFile(path).IgnoreError();
   }
 
   Fd socket;
@@ -131,7 +131,7 @@ absl::StatusOr<Listener> Listener::Listen(const std::filesystem::path& path,
 
   int error = address.Bind(state->socket);
   if (error == EADDRINUSE && IsAbandoned(path, address)) {
-    unlink(path.c_str());
+    internal::RemoveFile(path).IgnoreError();
     error = address.Bind(state->socket);
   }
   if (error != 0)
@@ -141,10 +141,12 @@ absl::StatusOr<Listener> Listener::Listen(const std::filesystem::path& path,
   state->id = info.id;
 
   // Nobody can connect before listen(), so the mode is set in time.
-  if (chmod(path.c_str(), options.allow_other_users ? 0666 : 0600) != 0 ||
-      listen(state->socket.get(), SOMAXCONN) != 0) {
+  TDICT_RETURN_IF_ERROR(
+      internal::Perform("change the mode of", path.native(), [&] {
+        return chmod(path.c_str(), options.allow_other_users ? 0666 : 0600);
+      }));
+  if (listen(state->socket.get(), SOMAXCONN) != 0)
     return ErrnoError(errno, "listen at", path.native());
-  }
   return Listener(std::move(state));
 }
 

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -47,8 +46,6 @@ using internal::kMaxSampledRows;
 using internal::Printable;
 using internal::ReplayControl;
 
-constexpr const char* kControlFile = ".tdict-replay";
-
 // Zeros with the layout of `example`. No two leaves alias, whatever its own do.
 absl::StatusOr<TensorDict> RepeatedZerosLike(const TensorDict& example) {
   return internal::MapEntries(
@@ -75,12 +72,8 @@ absl::StatusOr<TensorDict> MakeHandle(const TensorDict& rows,
 // What `control` maps, opened for its locks.
 absl::StatusOr<File> FileOf(const Storage& control) {
   const internal::Mapping& mapping = *internal::MappingOf(control);
-  if (mapping.handler) {
-    internal::Fd copy(fcntl(mapping.handler->fd(), F_DUPFD_CLOEXEC, 0));
-    if (!copy.valid())
-      return internal::ErrnoError(errno, "open", "the replay buffer");
-    return File(std::move(copy), "the replay buffer");
-  }
+  if (mapping.handler)
+    return File::Duplicate(mapping.handler->fd(), "the replay buffer");
   TDICT_ASSIGN_OR_RETURN(File file, File::Open(mapping.path, O_RDONLY));
   TDICT_ASSIGN_OR_RETURN(const internal::FileInfo info, file.Stat());
   if (info.id != mapping.file)
@@ -95,16 +88,26 @@ absl::Status CheckAccess(Access access) {
              : absl::OkStatus();
 }
 
-absl::Status CheckWritable(const TensorDict& dict) {
-  return internal::ForEachEntry(dict, [](const std::string& name,
-                                         const Entry& entry) {
-    if (const auto* child = entry.As<TensorDict>())
-      return CheckWritable(*child);
-    const auto* leaf = entry.As<Tensor>();
-    return leaf != nullptr && leaf->numel() > 0
-               ? Annotate(internal::CheckWritable(*leaf), internal::Quote(name))
-               : absl::OkStatus();
-  });
+// A copy of a buffer's files may have holes, and a write that finds no space
+// for one is a SIGBUS.
+absl::Status FillHoles(const Tensor& leaf) {
+  const internal::Mapping* mapping = internal::MappingOf(leaf.storage());
+  if (mapping == nullptr || mapping->path.empty()) return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(const File file, File::Open(mapping->path, O_RDWR));
+  return file.FillHoles();
+}
+
+absl::Status PrepareToWrite(const TensorDict& dict) {
+  return internal::ForEachEntry(
+      dict, [](const std::string& name, const Entry& entry) {
+        if (const auto* child = entry.As<TensorDict>())
+          return PrepareToWrite(*child);
+        const auto* leaf = entry.As<Tensor>();
+        if (leaf == nullptr || leaf->numel() == 0) return absl::OkStatus();
+        TDICT_RETURN_IF_ERROR(
+            Annotate(internal::CheckWritable(*leaf), internal::Quote(name)));
+        return FillHoles(*leaf);
+      });
 }
 
 absl::Status CheckCursor(const ReplayCursor& cursor) {
@@ -137,12 +140,19 @@ absl::StatusOr<ReplayBuffer> ReplayBuffer::Create(
   if (!options.path.empty()) {
     TDICT_ASSIGN_OR_RETURN(const internal::Node root,
                            internal::OutlineToSave(zeros));
+    std::optional<ReplayBuffer> buffer;
     TDICT_RETURN_IF_ERROR(internal::SaveTree(
         root, options.path,
         {.if_exists = options.if_exists, .checksums = false},
         internal::TensorData::kZeros,
-        internal::SideFile{kControlFile, initial.header, initial.size}));
-    return Open(options.path, Access::kReadWrite);
+        {.files = {{internal::kReplayControlFile, initial.header,
+                    initial.size}},
+         .open = [&] {
+           TDICT_ASSIGN_OR_RETURN(buffer,
+                                  Open(options.path, Access::kReadWrite));
+           return absl::OkStatus();
+         }}));
+    return *std::move(buffer);
   }
   TDICT_ASSIGN_OR_RETURN(const TensorDict rows, Share(zeros));
   TDICT_ASSIGN_OR_RETURN(const Storage control, MemmapStorage(initial.size));
@@ -167,11 +177,11 @@ absl::StatusOr<ReplayBuffer> ReplayBuffer::Open(const fs::path& path,
   // The control file comes first. Attach() finds it still in place only if the
   // rows are from the same directory.
   const absl::StatusOr<Storage> control =
-      MapStorage(path / kControlFile, {.access = access});
+      MapStorage(path / internal::kReplayControlFile, {.access = access});
   if (absl::IsNotFound(control.status()) && internal::Stat(path.native()).ok())
     return internal::Precondition(Printable(path.native()),
                                   " is not a replay buffer: it has no ",
-                                  kControlFile);
+                                  internal::kReplayControlFile);
   TDICT_RETURN_IF_ERROR(control.status());
   TDICT_ASSIGN_OR_RETURN(const TensorDict rows,
                          OpenDirectory(path, {.access = access}));
@@ -197,7 +207,7 @@ absl::StatusOr<ReplayBuffer> ReplayBuffer::Attach(const TensorDict& handle,
         "the replay buffer is not in shared memory or a mapped file, so this "
         "is a copy of it");
   const bool writable = access == Access::kReadWrite;
-  if (writable) TDICT_RETURN_IF_ERROR(CheckWritable(handle));
+  if (writable) TDICT_RETURN_IF_ERROR(PrepareToWrite(handle));
 
   TDICT_ASSIGN_OR_RETURN(internal::RowLayout layout,
                          internal::RowLayout::Of(*rows));
@@ -255,8 +265,7 @@ absl::Status ReplayBuffer::AppendRows(const TensorDict& rows,
     control.Commit(ticket);
     if (trajectory != nullptr) trajectory->last_id = ticket.id;
   }
-  control.Announce();
-  return absl::OkStatus();
+  return control.Announce();
 }
 
 absl::StatusOr<ReplayBatch> ReplayBuffer::Sample(int64_t count,

@@ -26,7 +26,7 @@ enum class WhenFull : uint8_t {
 
 struct ReplayBufferOptions {
   // The memmap directory to create. Without one, the buffer is in anonymous
-  // shared memory.
+  // shared memory. A buffer that is open for writing is never replaced.
   std::filesystem::path path;
   WhenFull when_full = WhenFull::kOverwrite;
   IfExists if_exists = IfExists::kFail;
@@ -87,7 +87,8 @@ class ReplayBuffer {
 
   // Appends one row, or with a further leading dimension several, which other
   // writers' rows may come between. They have exactly the buffer's keys, dtypes
-  // and shapes, and are in memory. Allocates nothing.
+  // and shapes, and are in memory. Allocates nothing. FailedPrecondition,
+  // within a millisecond, once the buffer's directory has been deleted.
   absl::Status Append(const TensorDict& rows) const;
   // Likewise, as the next steps of `trajectory`.
   absl::Status Append(const TensorDict& rows, Trajectory& trajectory) const;

@@ -2,12 +2,12 @@
 
 #include <fcntl.h>
 
-#include <algorithm>
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,20 +15,20 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/types/span.h"
 #include "hdf5.h"
 #include "tdict/memmap/internal/file.h"
+#include "tdict/memmap/internal/path_lock.h"
 #include "tdict/memmap/internal/replacement.h"
-#include "tdict/persistent/internal/append.h"
 #include "tdict/persistent/internal/attributes.h"
 #include "tdict/persistent/internal/checksums.h"
 #include "tdict/persistent/internal/dataset.h"
 #include "tdict/persistent/internal/group.h"
 #include "tdict/persistent/internal/h5_backend.h"
+#include "tdict/persistent/internal/journal.h"
 #include "tdict/persistent/internal/session.h"
+#include "tdict/persistent/internal/superblock.h"
 #include "tdict/persistent/internal/writer.h"
 #include "tdict/tensor/internal/errors.h"
-#include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict {
@@ -44,10 +44,30 @@ using internal::Precondition;
 using internal::Printable;
 using internal::Replacement;
 
+// A journal without the mark of its file applies to any that looks half
+// changed. If the new file is such a file, the journal is used up on the old
+// one.
+absl::Status ClearStrayJournal(const Replacement& replacement, bool sync) {
+  using internal::File;
+  TDICT_ASSIGN_OR_RETURN(const File staged,
+                         File::Open(replacement.staged_path(), O_RDONLY));
+  TDICT_ASSIGN_OR_RETURN(const File renamed,
+                         File::Duplicate(staged.fd(), replacement.target()));
+  TDICT_ASSIGN_OR_RETURN(const h5::Sectors stray, h5::ReadJournal(renamed));
+  if (stray.empty()) return absl::OkStatus();
+  if (!replacement.replaces()) return h5::FinishCommit(renamed, {}, sync);
+  TDICT_ASSIGN_OR_RETURN(const File old,
+                         File::Open(replacement.target(), O_RDWR));
+  TDICT_ASSIGN_OR_RETURN(const h5::Sectors missing, h5::ReadJournal(old));
+  return h5::FinishCommit(old, missing, sync);
+}
+
+// `open`, if given, opens the result for writing before any other save can
+// replace it.
 absl::Status WriteNewFile(const TensorDict& dict,
                           const std::filesystem::path& path,
-                          const SaveOptions& options,
-                          H5DatasetOptions datasets) {
+                          const SaveOptions& options, H5DatasetOptions datasets,
+                          const std::function<absl::Status()>& open = nullptr) {
   constexpr int kDefaultGzipLevel = 4;
   if (options.compression == Compression::kDeflate && datasets.gzip_level == 0)
     datasets.gzip_level = kDefaultGzipLevel;
@@ -58,9 +78,10 @@ absl::Status WriteNewFile(const TensorDict& dict,
       Replacement::Begin(
           path, {.if_exists = options.if_exists, .sync = options.sync}));
   // A reader keeps the old file, but a writer would lose all that it goes on to
-  // write.
-  if (replacement.replaces())
-    TDICT_RETURN_IF_ERROR(Session::CheckNoWriter(replacement.target()));
+  // write. One in this process is told so by its next call.
+  TDICT_ASSIGN_OR_RETURN(const internal::File no_writers,
+                         Session::KeepWritersOut(replacement.target()));
+  if (open) TDICT_RETURN_IF_ERROR(h5::CheckCanJournal(replacement.target()));
   TDICT_ASSIGN_OR_RETURN(internal::File staged, replacement.CreateStaged());
   TDICT_ASSIGN_OR_RETURN(
       const auto session,
@@ -72,7 +93,11 @@ absl::Status WriteNewFile(const TensorDict& dict,
                                              .progress = options.progress})
                             .WriteRoot(root));
   TDICT_RETURN_IF_ERROR(session->Close());
-  return replacement.Commit();
+  // With the lock, no writer in this process is in the middle of a commit.
+  const h5::LibraryLock lock;
+  TDICT_RETURN_IF_ERROR(ClearStrayJournal(replacement, options.sync));
+  TDICT_RETURN_IF_ERROR(replacement.Commit());
+  return open ? open() : absl::OkStatus();
 }
 
 // Calls `use`, under the library lock, with the group or dataset at `key`.
@@ -141,13 +166,20 @@ absl::StatusOr<TensorDict> CreateH5(const std::filesystem::path& path,
                                     const H5CreateOptions& options) {
   TDICT_ASSIGN_OR_RETURN(const TensorDict empty,
                          TensorDict::Create(batch_size));
-  TDICT_RETURN_IF_ERROR(SaveH5(
-      empty, path, {.if_exists = options.if_exists, .sync = options.sync},
-      options.datasets));
-  return OpenH5(path, {.access = Access::kReadWrite,
-                       .locking = options.locking,
-                       .sync = options.sync,
-                       .datasets = options.datasets});
+  TensorDict dict;
+  const auto open = [&] {
+    TDICT_ASSIGN_OR_RETURN(dict, OpenH5(path, {.access = Access::kReadWrite,
+                                               .locking = options.locking,
+                                               .sync = options.sync,
+                                               .datasets = options.datasets}));
+    return absl::OkStatus();
+  };
+  TDICT_RETURN_IF_ERROR(Annotate(
+      WriteNewFile(empty, path,
+                   {.if_exists = options.if_exists, .sync = options.sync},
+                   options.datasets, open),
+      "cannot create ", Printable(path.native())));
+  return dict;
 }
 
 absl::Status SaveH5(const TensorDict& dict, const std::filesystem::path& path,
@@ -171,9 +203,7 @@ absl::Status AppendH5(TensorDict& dict, const TensorDict& rows) {
         ShapeToString(dict.batch_size()),
         ": both need a first dimension, which Unsqueeze(0) gives a single row");
   }
-  const absl::Status status = h5::AppendRows(backend->group(), rows);
-  backend->Refresh();
-  return Annotate(status, "cannot append");
+  return Annotate(backend->Append(rows), "cannot append");
 }
 
 absl::Status CloseH5(const TensorDict& dict) {
@@ -225,6 +255,7 @@ absl::StatusOr<Verification> VerifyH5(const std::filesystem::path& path) {
 }
 
 absl::Status SealH5(const std::filesystem::path& path) {
+  const auto turn = internal::PathLock::TakeIfPossible(path);
   TDICT_ASSIGN_OR_RETURN(const auto root,
                          OpenGroup(path, {.access = Access::kReadWrite,
                                           .loading = Loading::kRead}));
@@ -233,18 +264,11 @@ absl::Status SealH5(const std::filesystem::path& path) {
 }
 
 absl::StatusOr<bool> IsH5File(const std::filesystem::path& path) {
-  constexpr std::string_view kSignature = "\x89HDF\r\n\x1a\n";
-  constexpr int64_t kSmallestUserBlock = 512;
   TDICT_ASSIGN_OR_RETURN(const internal::File file,
                          internal::File::Open(path, O_RDONLY));
-  TDICT_ASSIGN_OR_RETURN(const internal::FileInfo info, file.Stat());
-  std::array<std::byte, kSignature.size()> found{};
-  for (int64_t at = 0; info.is_regular() && at + std::ssize(found) <= info.size;
-       at = std::max(2 * at, kSmallestUserBlock)) {
-    TDICT_RETURN_IF_ERROR(file.ReadAt(at, absl::MakeSpan(found)));
-    if (internal::TextOf(found) == kSignature) return true;
-  }
-  return false;
+  TDICT_ASSIGN_OR_RETURN(const std::optional<int64_t> start,
+                         h5::FindSuperblock(file));
+  return start.has_value();
 }
 
 }  // namespace tdict

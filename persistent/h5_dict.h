@@ -25,7 +25,9 @@
 
 namespace tdict {
 
-// Opens anyone's HDF5 file. Unavailable if another process holds its lock.
+// Opens anyone's HDF5 file. Unavailable if another process holds its lock. A
+// file that an SWMR writer has open, or left open, can only be read. Writing
+// needs a directory in which the journal can be made.
 absl::StatusOr<TensorDict> OpenH5(const std::filesystem::path& path,
                                   const H5OpenOptions& options = {});
 
@@ -45,9 +47,10 @@ absl::Status SaveH5(const TensorDict& dict, const std::filesystem::path& path,
 
 // Adds `rows` at the end of the first batch dimension. They have the keys,
 // dtypes and further sizes of `dict`, unless it is empty and takes theirs.
-// `dict` is not a view, and shares no batch dimension with a parent. Its
-// children grow with it, and earlier views keep their rows. None of them may be
-// in use meanwhile.
+// `dict` is not a view or a member of a lazy dict, and shares no batch
+// dimension with a parent. Its children grow with it, and earlier views keep
+// their rows. None of them may be in use meanwhile. A dataset keeps its type,
+// filters and attributes, and rows that its type cannot hold are refused.
 absl::Status AppendH5(TensorDict& dict, const TensorDict& rows);
 
 // Flushes, and closes what one OpenH5() or CreateH5() opened, given any child
@@ -67,8 +70,8 @@ absl::Status SetH5Attribute(const TensorDict& dict, const Key& key,
 absl::Status DeleteH5Attribute(const TensorDict& dict, const Key& key,
                                std::string_view name);
 
-// Reads every leaf, and compares it with its CRC-32C. A write in place or an
-// append drops the checksum of the leaf that it changes.
+// Reads every leaf and the metadata, and compares each with its CRC-32C. A
+// write in place or an append drops the checksum of the leaf that it changes.
 absl::StatusOr<Verification> VerifyH5(const std::filesystem::path& path);
 
 // Records the CRC-32C of every leaf as it now is.

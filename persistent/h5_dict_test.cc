@@ -104,6 +104,26 @@ TEST_F(H5Dict, KeepsBatchSizesNamesAndTheOrderOfKeys) {
   EXPECT_EQ(Must(file.GetDict("a")).names(), DimNames({"time", std::nullopt}));
 }
 
+TEST_F(H5Dict, ChildOfADictInMemoryDoesNotGrow) {
+  Save(Dict({2}, {{"x", Iota({2})}}));
+  TensorDict file = Must(OpenH5(path_, {.access = Access::kReadWrite}));
+  const TensorDict rows = Dict({1}, {{"x", Iota({1}, DType::kInt64, 2)}});
+  {
+    const TensorDict parent = Dict({2}, {{"file", file}});
+    EXPECT_FALSE(AppendH5(file, rows).ok());
+    EXPECT_EQ(IntsAt(parent, {"file", "x"}), Range(0, 2));
+  }
+  EXPECT_OK(AppendH5(file, rows));
+  EXPECT_EQ(IntsAt(file, "x"), Range(0, 3));
+}
+
+TEST_F(H5Dict, ReadsTheFixtureOfVersionTwo) {
+  const std::filesystem::path fixture = "tests/fixtures/v2/number_stack.h5";
+  const TensorDict file = Must(OpenH5(fixture));
+  EXPECT_EQ(Must(Must(file.Index({1})).GetValue("id")), Value(20));
+  EXPECT_EQ(Must(VerifyH5(fixture)).integrity(), Integrity::kOk);
+}
+
 TEST_F(H5Dict, ReadsTheFixtureOfVersionOne) {
   const std::filesystem::path fixture = "tests/fixtures/v1/data.h5";
   const TensorDict expected = SampleDict({.lazy_stacks = false});

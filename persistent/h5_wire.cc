@@ -8,13 +8,13 @@
 #include "absl/status/statusor.h"
 #include "tdict/memmap/internal/file.h"
 #include "tdict/persistent/h5_dict.h"
+#include "tdict/persistent/internal/h5_backend.h"
 #include "tdict/persistent/internal/h5_location.h"
 #include "tdict/serialization/internal/wire_fields.h"
 #include "tdict/serialization/wire.pb.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/window.h"
 #include "tdict/tensor/status_macros.h"
-#include "tdict/tensordict/internal/backend.h"
 
 namespace tdict {
 namespace {
@@ -88,8 +88,7 @@ H5OpenOptions DecodeOptions(const Reference& message) {
 }
 
 absl::StatusOr<std::optional<std::string>> Encode(const TensorDict& dict) {
-  if (dict.backend().kind != internal::Backend::Kind::kHdf5)
-    return std::nullopt;
+  if (!internal::h5::H5Backend::Of(dict).ok()) return std::nullopt;
   TDICT_ASSIGN_OR_RETURN(const H5Location location, internal::LocateH5(dict));
   TDICT_ASSIGN_OR_RETURN(const internal::FileInfo file, internal::StatH5(dict));
   Reference message;

@@ -104,6 +104,12 @@ class Archive {
       return bytes.Index({Slice(0, size.value_or(kEnd))});
     }
 
+    bool HasExactly(const std::string& name, int64_t size) const override {
+      const ZipReader::Member* member = archive_.zip_.Find(prefix_ + name);
+      return member != nullptr && member->size == size &&
+             ZipReader::IsReadable(*member);
+    }
+
     absl::StatusOr<Value> ReadMeta() const override {
       const std::string name =
           Printable(absl::StrCat(path(), "/", internal::kMetaFile));
@@ -163,19 +169,31 @@ Key KeyOf(std::string_view member) {
   return Key(names);
 }
 
-}  // namespace
-
-absl::StatusOr<TensorDict> OpenArchive(const std::filesystem::path& path,
-                                       const OpenOptions& options) {
+absl::StatusOr<TensorDict> OpenTree(const std::filesystem::path& path,
+                                    const OpenOptions& options,
+                                    const internal::TreeHooks& hooks) {
   TDICT_ASSIGN_OR_RETURN(Archive archive, Archive::Open(path, options));
   TDICT_ASSIGN_OR_RETURN(
       const std::unique_ptr<Folder> folder,
       internal::FindFolder(archive.Root(), options.subtree.names(),
                            /*fields=*/false));
-  TDICT_ASSIGN_OR_RETURN(internal::Node root, internal::ReadTree(*folder, {}));
+  TDICT_ASSIGN_OR_RETURN(internal::Node root,
+                         internal::ReadTree(*folder, hooks));
   return Annotate(
       internal::FinishOpening(std::move(root), {.access = options.access}),
       Printable(path.native()));
+}
+
+}  // namespace
+
+absl::StatusOr<TensorDict> OpenArchive(const std::filesystem::path& path,
+                                       const OpenOptions& options) {
+  return OpenTree(path, options, {});
+}
+
+absl::StatusOr<TensorDict> internal::DescribeArchive(
+    const std::filesystem::path& path) {
+  return OpenTree(path, {}, {.stand_ins = true});
 }
 
 absl::Status SaveArchive(const TensorDict& dict,
@@ -215,11 +233,19 @@ absl::StatusOr<Verification> VerifyArchive(const std::filesystem::path& path) {
       result.differing.push_back(
           KeyOf(member.name.substr(archive.root().size())));
   }
-  // Whole members are not enough: none may be missing.
-  if (result.differing.empty())
-    TDICT_RETURN_IF_ERROR(
-        internal::ReadTree(*archive.Root(), {.audit = true}).status());
-  return result;
+  if (!result.differing.empty()) return result;
+  // Whole members are not enough: none may be missing, and a meta.json may have
+  // been changed before it was zipped.
+  const auto check_meta = [&](const Folder&, const Value& meta, const Key&,
+                              absl::Span<const internal::TreeChecksum>) {
+    if (!internal::IsMetaIntact(meta)) result.differing = {Key()};
+    return absl::OkStatus();
+  };
+  TDICT_ASSIGN_OR_RETURN(
+      internal::Node root,
+      internal::ReadTree(*archive.Root(),
+                         {.stand_ins = true, .on_dict = check_meta}));
+  return internal::Conclude(std::move(result), std::move(root), path.native());
 }
 
 }  // namespace tdict

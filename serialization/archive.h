@@ -26,6 +26,13 @@ absl::Status SaveArchive(const TensorDict& dict,
 // Uses the zip's own CRC-32s, so it checks the archives of other writers too.
 absl::StatusOr<Verification> VerifyArchive(const std::filesystem::path& path);
 
+namespace internal {
+
+// OpenArchive(), but no dense leaf is read, and each is zeros.
+absl::StatusOr<TensorDict> DescribeArchive(const std::filesystem::path& path);
+
+}  // namespace internal
+
 }  // namespace tdict
 
 #endif  // TDICT_SERIALIZATION_ARCHIVE_H_

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tdict/memmap/internal/path_lock.h"
 #include "tdict/serialization/internal/consolidated_format.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/tensor_access.h"
@@ -22,13 +23,10 @@ using internal::Ledger;
 using internal::Printable;
 using internal::StoredFile;
 
-absl::StatusOr<Ledger> Audit(const StoredFile& stored) {
-  Ledger ledger;
-  TDICT_RETURN_IF_ERROR(Annotate(
-      internal::ReadConsolidated(stored.storage, ledger, /*audit=*/true)
-          .status(),
-      Printable(stored.file.path())));
-  return ledger;
+absl::StatusOr<internal::Node> Audit(const StoredFile& stored, Ledger& ledger) {
+  return Annotate(
+      internal::ReadConsolidated(stored.storage, ledger, /*audit=*/true),
+      Printable(stored.file.path()));
 }
 
 }  // namespace
@@ -87,15 +85,19 @@ absl::Status SaveConsolidated(const TensorDict& dict,
 absl::StatusOr<Verification> VerifyConsolidated(
     const std::filesystem::path& path) {
   TDICT_ASSIGN_OR_RETURN(const StoredFile stored, StoredFile::Open(path, {}));
-  TDICT_ASSIGN_OR_RETURN(const Ledger ledger, Audit(stored));
-  return ledger.Verify();
+  Ledger ledger;
+  TDICT_ASSIGN_OR_RETURN(internal::Node root, Audit(stored, ledger));
+  return internal::Conclude(ledger.Verify(), std::move(root),
+                            stored.file.path());
 }
 
 absl::Status SealConsolidated(const std::filesystem::path& path) {
+  const auto turn = internal::PathLock::TakeIfPossible(path);
   TDICT_ASSIGN_OR_RETURN(
       const StoredFile stored,
       StoredFile::Open(path, {.access = Access::kReadWrite}));
-  TDICT_ASSIGN_OR_RETURN(const Ledger ledger, Audit(stored));
+  Ledger ledger;
+  TDICT_RETURN_IF_ERROR(Audit(stored, ledger).status());
   return ledger.Seal(stored.file);
 }
 

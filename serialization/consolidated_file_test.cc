@@ -57,8 +57,10 @@ TEST_F(ConsolidatedFileTest, ChecksEveryRecordAgainstTheData) {
       kDataLoss, "overlap",
       OpenWith("12345678",
                R"("x":["torch.int8",[4],0,4,0],"y":["torch.int8",[4],3,7,0])"));
-  EXPECT_ERROR(kDataLoss, "unknown dtype",
-               OpenWith("12345678", R"("x":["torch.int7",[1],0,1,0])"));
+  EXPECT_EQ(Must(Must(OpenWith("12345678", R"("x":["torch.int7",[1],0,1,0])"))
+                     .Describe("x"))
+                .kind,
+            EntryKind::kOpaque);
   EXPECT_ERROR(
       kDataLoss, "offset 9",
       OpenWith(

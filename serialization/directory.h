@@ -15,12 +15,14 @@
 
 namespace tdict {
 
-// Maps every leaf and reads none. If a save replaces the directory meanwhile,
-// the result is all of one version. Set() on the result changes no file.
+// Maps every leaf and reads none. If a save by tdict replaces the directory
+// meanwhile, the result is all of one version. Set() on the result changes no
+// file.
 absl::StatusOr<TensorDict> OpenDirectory(const std::filesystem::path& path,
                                          const OpenOptions& options = {});
 
-// Never replaces a directory that holds anything but a saved dict.
+// Never replaces a directory that holds anything which its metadata does not
+// list, or a replay buffer that is open for writing.
 absl::Status SaveDirectory(const TensorDict& dict,
                            const std::filesystem::path& path,
                            const SaveOptions& options = {});
@@ -55,7 +57,8 @@ absl::Status AddToDirectory(const std::filesystem::path& path, const Key& key,
 
 // Gives `dict`, which was opened from `path`, what is there now. Every handle
 // to `dict` sees the change, and tensors taken from it earlier stay as they
-// were.
+// were. Refuses a new batch size, as SetBatchSize() does, while another dict
+// indexes this one.
 absl::Status RefreshDirectory(TensorDict& dict,
                               const std::filesystem::path& path,
                               const OpenOptions& options = {});

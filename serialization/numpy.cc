@@ -1,6 +1,8 @@
 #include "tdict/serialization/numpy.h"
 
+#include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,6 +17,7 @@
 #include "absl/types/span.h"
 #include "tdict/serialization/internal/flat_format.h"
 #include "tdict/serialization/internal/npy.h"
+#include "tdict/serialization/internal/npy_header.h"
 #include "tdict/serialization/internal/stored_file.h"
 #include "tdict/serialization/internal/zip.h"
 #include "tdict/tensor/internal/errors.h"
@@ -33,35 +36,53 @@ using internal::ZipReader;
 constexpr std::string_view kSuffix = ".npy";
 
 absl::StatusOr<Blob> NpyBlob(const internal::Array& array) {
-  TDICT_ASSIGN_OR_RETURN(const std::string header,
-                         internal::NpyHeader(array.dtype(), array.shape()));
+  TDICT_ASSIGN_OR_RETURN(
+      const std::string header,
+      internal::NpyHeader::Text(array.dtype(), array.shape()));
   TDICT_ASSIGN_OR_RETURN(Blob blob, Blob::OfText(header));
   blob.Add(array);
   return blob;
 }
 
-absl::StatusOr<Node> ReadNpz(ZipReader& zip) {
+absl::StatusOr<Entry> ReadMember(ZipReader& zip,
+                                 const ZipReader::Member& member,
+                                 bool stand_ins) {
+  const bool array = member.name.ends_with(kSuffix);
+  if (stand_ins && ZipReader::IsReadable(member)) {
+    if (!array) return Opaque{"file"};
+    constexpr int64_t kUsualHeader = 4096;
+    if (std::optional<Entry> entry =
+            internal::DescribeNpy(zip.Front(member, kUsualHeader), member.size))
+      return *std::move(entry);
+  }
+  TDICT_ASSIGN_OR_RETURN(const Tensor bytes, zip.Read(member));
+  if (!array) return Opaque{"file", bytes.AsReadOnly()};
+  absl::StatusOr<Entry> entry = internal::ReadNpy(bytes);
+  if (absl::IsUnimplemented(entry.status()))
+    return Opaque{std::string(entry.status().message()), bytes.AsReadOnly()};
+  return Annotate(std::move(entry),
+                  internal::Quote(absl::StripSuffix(member.name, kSuffix)));
+}
+
+absl::StatusOr<Node> ReadNpz(ZipReader& zip, bool stand_ins) {
   Node flat;
   for (const ZipReader::Member& member : zip.members()) {
-    TDICT_ASSIGN_OR_RETURN(const Tensor bytes, zip.Read(member));
-    Node& node = flat.children.emplace_back();
-    node.name = absl::StripSuffix(member.name, kSuffix);
-    absl::StatusOr<Entry> entry =
-        member.name.ends_with(kSuffix)
-            ? internal::ReadNpy(bytes)
-            : Entry(Opaque{"file", bytes.AsReadOnly()});
-    TDICT_RETURN_IF_ERROR(Annotate(entry.status(), internal::Quote(node.name)));
-    if (const auto* tensor = entry->As<Tensor>()) {
-      node.kind = Node::Kind::kTensor;
-      node.array = internal::Array(*tensor);
-    } else {
-      node.kind = entry->kind() == EntryKind::kOpaque ? Node::Kind::kOpaque
-                                                      : Node::Kind::kNonTensor;
-      node.leaf = *std::move(entry);
-    }
+    TDICT_ASSIGN_OR_RETURN(const Entry entry,
+                           ReadMember(zip, member, stand_ins));
+    flat.children.emplace_back().name = absl::StripSuffix(member.name, kSuffix);
+    TDICT_RETURN_IF_ERROR(internal::Outline(entry, flat.children.back()));
   }
   TDICT_ASSIGN_OR_RETURN(const std::string_view structure, zip.Note());
   return internal::Unflatten(std::move(flat), structure);
+}
+
+absl::StatusOr<TensorDict> OpenZip(const std::filesystem::path& path,
+                                   const OpenOptions& options, bool stand_ins) {
+  TDICT_ASSIGN_OR_RETURN(ZipReader zip, ZipReader::Open(path, options));
+  TDICT_ASSIGN_OR_RETURN(
+      Node root, Annotate(ReadNpz(zip, stand_ins), Printable(path.native())));
+  return Annotate(internal::FinishOpening(std::move(root), options),
+                  Printable(path.native()));
 }
 
 absl::Status CanHold(std::string_view name, DType dtype) {
@@ -69,10 +90,11 @@ absl::Status CanHold(std::string_view name, DType dtype) {
   // the rest.
   if (name.starts_with('/') ||
       absl::StrContains(absl::StrCat("/", name), "/../") ||
-      absl::StrContains(name, '\0') || name.starts_with("__MACOSX/")) {
+      absl::StrContains(name, '\0') ||
+      (name.starts_with("__MACOSX/") && absl::StrContains(name, "/._"))) {
     return internal::Invalid("it is not a name for a member of a zip file");
   }
-  return internal::NpyHeader(dtype, {}).status();
+  return internal::NpyHeader::Text(dtype, {}).status();
 }
 
 absl::Status SaveArray(const internal::Array& array,
@@ -89,26 +111,42 @@ absl::Status SaveArray(const internal::Array& array,
 
 }  // namespace
 
-absl::StatusOr<Tensor> OpenNpy(const std::filesystem::path& path,
-                               const OpenOptions& options) {
-  TDICT_ASSIGN_OR_RETURN(const auto stored,
-                         internal::StoredFile::Open(path, options));
+absl::StatusOr<Entry> internal::OpenNpyEntry(const std::filesystem::path& path,
+                                             const OpenOptions& options,
+                                             bool stand_ins) {
+  TDICT_ASSIGN_OR_RETURN(const auto stored, StoredFile::Open(path, options));
   const std::string name = Printable(stored.file.path());
-  if (!options.subtree.empty())
-    return internal::NotFound(name, " holds one tensor, and has no child ",
-                              options.subtree);
   TDICT_ASSIGN_OR_RETURN(const Tensor bytes,
                          Tensor::FromStorage(stored.storage, DType::kUInt8,
                                              {stored.storage.size()}));
+  std::optional<Entry> entry;
+  if (stand_ins) entry = DescribeNpy(TextOf(BytesOf(bytes)), bytes.numel());
+  if (!entry) {
+    TDICT_ASSIGN_OR_RETURN(entry, Annotate(ReadNpy(bytes), name));
+  }
+  if (const auto* record = entry->As<TensorDict>()) {
+    TDICT_ASSIGN_OR_RETURN(Node root, Outline(*record));
+    return Annotate(FinishOpening(std::move(root), options), name);
+  }
+  if (!options.subtree.empty())
+    return NotFound(name, " holds one array, and has no child ",
+                    options.subtree);
+  if (const auto* opaque = entry->As<Opaque>())
+    return Unimplemented(name, " holds a ", Printable(opaque->description),
+                         ", which cannot be read");
+  const auto* strings = entry->As<NonTensor>();
+  return strings != nullptr ? Entry(strings->AsReadOnly()) : *entry;
+}
+
+absl::StatusOr<Tensor> OpenNpy(const std::filesystem::path& path,
+                               const OpenOptions& options) {
   TDICT_ASSIGN_OR_RETURN(const Entry entry,
-                         Annotate(internal::ReadNpy(bytes), name));
+                         internal::OpenNpyEntry(path, options));
   if (const auto* tensor = entry.As<Tensor>()) return *tensor;
-  const auto* opaque = entry.As<Opaque>();
-  return internal::Unimplemented(name, " holds a ",
-                                 opaque != nullptr
-                                     ? Printable(opaque->description)
-                                     : "NumPy array of strings",
-                                 ", which is not a tensor");
+  return internal::Unimplemented(
+      Printable(path.native()), " holds a NumPy array of ",
+      entry.kind() == EntryKind::kDict ? "records" : "strings",
+      ", which is not a tensor; Open() reads it");
 }
 
 absl::Status SaveNpy(const Tensor& tensor, const std::filesystem::path& path,
@@ -131,11 +169,12 @@ absl::Status SaveNpy(const TensorDict& dict, const std::filesystem::path& path,
 
 absl::StatusOr<TensorDict> OpenNpz(const std::filesystem::path& path,
                                    const OpenOptions& options) {
-  TDICT_ASSIGN_OR_RETURN(ZipReader zip, ZipReader::Open(path, options));
-  TDICT_ASSIGN_OR_RETURN(Node root,
-                         Annotate(ReadNpz(zip), Printable(path.native())));
-  return Annotate(internal::FinishOpening(std::move(root), options),
-                  Printable(path.native()));
+  return OpenZip(path, options, /*stand_ins=*/false);
+}
+
+absl::StatusOr<TensorDict> internal::DescribeNpz(
+    const std::filesystem::path& path) {
+  return OpenZip(path, {}, /*stand_ins=*/true);
 }
 
 absl::Status SaveNpz(const TensorDict& dict, const std::filesystem::path& path,
@@ -164,7 +203,7 @@ absl::StatusOr<Verification> VerifyNpz(const std::filesystem::path& path) {
   TDICT_ASSIGN_OR_RETURN(ZipReader zip, ZipReader::Open(path, {}));
   Verification result;
   const absl::StatusOr<std::string_view> structure = zip.Note();
-  if (!structure.ok()) result.differing.emplace_back();
+  if (!structure.ok() || zip.HasLostNote()) result.differing.emplace_back();
   absl::flat_hash_map<std::string, Key> keys =
       internal::FlatKeys(structure.value_or(""));
   for (const ZipReader::Member& member : zip.members()) {
@@ -174,7 +213,8 @@ absl::StatusOr<Verification> VerifyNpz(const std::filesystem::path& path) {
     if (!intact) result.differing.push_back(known ? known.mapped() : Key(name));
   }
   for (const auto& [name, missing] : keys) result.differing.push_back(missing);
-  return result;
+  return internal::Conclude(std::move(result), ReadNpz(zip, /*stand_ins=*/true),
+                            path.native());
 }
 
 }  // namespace tdict

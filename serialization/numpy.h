@@ -14,7 +14,8 @@
 namespace tdict {
 
 // Maps the array in place, in C or Fortran order. A big-endian one is copied,
-// and so cannot be opened read-write.
+// and so cannot be opened read-write. Dates and durations are int64 counts of
+// their unit. For an array of records or strings, use Open() of //io.
 absl::StatusOr<Tensor> OpenNpy(const std::filesystem::path& path,
                                const OpenOptions& options = {});
 
@@ -27,8 +28,8 @@ absl::Status SaveNpy(const TensorDict& dict, const std::filesystem::path& path,
                      const SaveOptions& options = {});
 
 // Another writer's file gives a flat dict with no batch dimensions. Arrays of
-// strings are non-tensor leaves, and those of objects or records are opaque.
-// Cannot be read-write.
+// strings are non-tensor leaves, those of records are dicts, and those of
+// objects are opaque. Cannot be read-write.
 absl::StatusOr<TensorDict> OpenNpz(const std::filesystem::path& path,
                                    const OpenOptions& options = {});
 
@@ -39,6 +40,19 @@ absl::Status SaveNpz(const TensorDict& dict, const std::filesystem::path& path,
 
 // Uses the zip's own CRC-32s.
 absl::StatusOr<Verification> VerifyNpz(const std::filesystem::path& path);
+
+namespace internal {
+
+// A tensor, a dict for an array of records, or strings. With `stand_ins`, no
+// tensor is read, and each is zeros.
+absl::StatusOr<Entry> OpenNpyEntry(const std::filesystem::path& path,
+                                   const OpenOptions& options,
+                                   bool stand_ins = false);
+
+// OpenNpz(), but no tensor is read, and each is zeros.
+absl::StatusOr<TensorDict> DescribeNpz(const std::filesystem::path& path);
+
+}  // namespace internal
 
 }  // namespace tdict
 

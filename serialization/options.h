@@ -21,6 +21,9 @@ struct OpenOptions {
   Key subtree;
   // The most bytes that the compressed entries of a zip file may inflate to.
   int64_t max_inflated_bytes = int64_t{64} << 30;
+  // Whether the rows of a TorchRL checkpoint come in the order in which they
+  // were written. A ring that has gone round is then a lazy concatenation.
+  bool oldest_first = false;
 };
 
 enum class Compression : uint8_t { kNone, kDeflate };

@@ -6,6 +6,7 @@
 #include <deque>
 #include <filesystem>
 #include <numeric>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -18,10 +19,13 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "absl/types/span.h"
+#include "tdict/memmap/internal/path_lock.h"
 #include "tdict/serialization/internal/blob.h"
 #include "tdict/serialization/internal/flat_format.h"
 #include "tdict/serialization/internal/json.h"
+#include "tdict/serialization/internal/python_structure.h"
 #include "tdict/serialization/internal/stored_file.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/tensor_access.h"
@@ -43,6 +47,7 @@ constexpr std::string_view kFormat = "safetensors";
 constexpr std::string_view kMetadata = "__metadata__";
 constexpr std::string_view kStructure = "tdict";
 constexpr std::string_view kChecksums = "tdict.crc32c";
+constexpr std::string_view kHeaderChecksum = "tdict.header_crc32c";
 constexpr int64_t kLengthSize = 8;
 // The format's own limit.
 constexpr int64_t kLongestHeader = 100'000'000;
@@ -74,32 +79,61 @@ std::string_view SpellDType(DType dtype) {
   return "";
 }
 
-absl::StatusOr<DType> ReadDType(const Value* value) {
-  TDICT_ASSIGN_OR_RETURN(const std::string_view spelled,
-                         internal::ReadString(value, "dtype"));
+std::optional<DType> FindDType(std::string_view spelled) {
   for (const auto& [name, dtype] : kDTypes) {
     if (name == spelled) return dtype;
   }
-  return internal::Unimplemented("the dtype ", Quote(spelled),
-                                 " is not supported");
+  return std::nullopt;
 }
+
+// What the header's checksum is of: the name, dtype and shape of each tensor,
+// sorted, and then Python's structure.
+class HeaderSummary {
+ public:
+  void Add(std::string_view name, std::string_view dtype, const Shape& shape) {
+    lines_.push_back(
+        absl::StrCat(name, " ", dtype, " ", absl::StrJoin(shape, ","), "\n"));
+  }
+  std::string Text(std::string_view python_structure) {
+    std::ranges::sort(lines_);
+    return absl::StrCat(absl::StrJoin(lines_, ""), python_structure);
+  }
+
+ private:
+  std::vector<std::string> lines_;
+};
+
+// What to take from a file.
+struct Reading {
+  bool ledgers = false;
+  // Whether each tensor is a StandIn().
+  bool stand_ins = false;
+};
 
 // One file, with its header read.
 struct Shard {
   StoredFile stored;
   Node flat;
   Value metadata = Value::Object();
+  Reading reading;
   Ledger ledger;
+  Ledger header_ledger;
+  HeaderSummary summary;
+  std::string summary_text;
 
-  std::string_view structure() const {
-    return internal::ReadString(metadata.Find(kStructure), "").value_or("");
+  // Empty if there is none.
+  std::string_view Metadata(std::string_view name) const {
+    return internal::ReadString(metadata.Find(name), "").value_or("");
   }
+  std::string_view structure() const { return Metadata(kStructure); }
 
   absl::Status ReadTensor(const std::string& name, const Value& json,
                           int64_t data_offset,
                           std::vector<internal::Region>& regions,
                           int64_t& claimed) {
-    TDICT_ASSIGN_OR_RETURN(const DType dtype, ReadDType(json.Find("dtype")));
+    TDICT_ASSIGN_OR_RETURN(const std::string_view spelled,
+                           internal::ReadString(json.Find("dtype"), "dtype"));
+    const std::optional<DType> dtype = FindDType(spelled);
     TDICT_ASSIGN_OR_RETURN(const Shape shape,
                            internal::ReadShape(json.Find("shape"), "shape"));
     TDICT_ASSIGN_OR_RETURN(
@@ -117,36 +151,55 @@ struct Shard {
       return DataLoss("it lies at bytes ", begin, " to ", end,
                       ", but there are ", available,
                       "; the file was cut short");
-    if (end - begin != internal::Product(shape) * ElementSize(dtype))
+    if (dtype && end - begin != internal::Product(shape) * ElementSize(*dtype))
       return DataLoss(end - begin, " bytes cannot be ",
-                      internal::TypeString(dtype, shape));
+                      internal::TypeString(*dtype, shape));
     if (claimed += end - begin; claimed > available)
       return DataLoss("the tensors overlap: they claim more than the ",
                       available, " bytes of data");
     regions.push_back({name, data_offset + begin, data_offset + end});
+    if (reading.ledgers) summary.Add(name, spelled, shape);
+    Node& node = flat.children.emplace_back(
+        Node{.kind = Node::Kind::kTensor, .name = name});
     TDICT_ASSIGN_OR_RETURN(
         Tensor tensor,
-        internal::TensorAt(stored.storage, dtype, shape, data_offset + begin));
-    flat.children.push_back({.kind = Node::Kind::kTensor,
-                             .name = name,
-                             .array = internal::Array(std::move(tensor))});
+        dtype && reading.stand_ins
+            ? internal::StandIn(*dtype, shape)
+            : internal::TensorAt(stored.storage, dtype.value_or(DType::kUInt8),
+                                 dtype ? shape : Shape{end - begin},
+                                 data_offset + begin));
+    if (dtype) {
+      node.array = internal::Array(std::move(tensor));
+    } else {
+      internal::MakeOpaque(
+          node, absl::StrCat("tensor of ", spelled, ShapeToString(shape)),
+          tensor);
+    }
     return absl::OkStatus();
+  }
+
+  // Tells `its_ledger` where the metadata string `name` is in the file.
+  void Locate(std::string_view header, std::string_view name,
+              Ledger& its_ledger) const {
+    const std::string opening = absl::StrCat("\"", name, "\":\"");
+    const size_t at = header.find(opening);
+    if (const std::string_view text = Metadata(name);
+        at != std::string_view::npos &&
+        header.substr(at + opening.size()).starts_with(text)) {
+      its_ledger.Locate(stored.storage,
+                        kLengthSize + static_cast<int64_t>(at + opening.size()),
+                        std::ssize(text));
+    }
   }
 
   // Checksums are in the order of the names, which another writer cannot
   // disturb.
   void FillLedger(std::string_view header,
                   std::vector<internal::Region> regions) {
-    const std::string opening = absl::StrCat("\"", kChecksums, "\":\"");
-    const size_t at = header.find(opening);
-    const absl::StatusOr<std::string_view> text =
-        internal::ReadString(metadata.Find(kChecksums), "");
-    if (text.ok() && at != std::string_view::npos &&
-        header.substr(at + opening.size()).starts_with(*text)) {
-      ledger.Locate(stored.storage,
-                    kLengthSize + static_cast<int64_t>(at + opening.size()),
-                    std::ssize(*text));
-    }
+    Locate(header, kChecksums, ledger);
+    Locate(header, kHeaderChecksum, header_ledger);
+    summary_text = summary.Text(Metadata(internal::kPythonStructure));
+    header_ledger.Add({}, internal::BytesOf(summary_text));
     std::sort(regions.begin(), regions.end(),
               [](const auto& a, const auto& b) { return a.name < b.name; });
     const absl::flat_hash_map<std::string, Key> keys =
@@ -157,7 +210,7 @@ struct Shard {
     if (!structure().empty()) ledger.Add({}, internal::BytesOf(structure()));
   }
 
-  absl::Status Read(bool audit) {
+  absl::Status Read() {
     const std::string_view bytes = internal::TextOf(stored.storage.bytes());
     const int64_t length = std::ssize(bytes) < kLengthSize
                                ? -1
@@ -183,7 +236,7 @@ struct Shard {
         metadata = member;
       }
     }
-    if (audit) FillLedger(header, regions);
+    if (reading.ledgers) FillLedger(header, regions);
     return internal::CheckDisjoint(std::move(regions));
   }
 };
@@ -194,19 +247,20 @@ struct Checkpoint {
   std::deque<Shard> shards;
   Value index;
 
-  absl::Status AddShard(StoredFile stored, bool audit) {
-    Shard& shard = shards.emplace_back(Shard{.stored = std::move(stored)});
-    return Annotate(shard.Read(audit), Printable(shard.stored.file.path()));
+  absl::Status AddShard(StoredFile stored, Reading reading) {
+    Shard& shard = shards.emplace_back(
+        Shard{.stored = std::move(stored), .reading = reading});
+    return Annotate(shard.Read(), Printable(shard.stored.file.path()));
   }
 
   // Calls `visit` with each shard, while its file is open.
   absl::Status Open(const std::filesystem::path& path,
-                    const OpenOptions& options, bool audit,
+                    const OpenOptions& options, Reading reading,
                     absl::FunctionRef<absl::Status(Shard&)> visit) {
     const auto add = [&](const std::filesystem::path& shard_path) {
       TDICT_ASSIGN_OR_RETURN(StoredFile stored,
                              StoredFile::Open(shard_path, options));
-      TDICT_RETURN_IF_ERROR(AddShard(std::move(stored), audit));
+      TDICT_RETURN_IF_ERROR(AddShard(std::move(stored), reading));
       TDICT_RETURN_IF_ERROR(visit(shards.back()));
       return shards.back().stored.file.Close();
     };
@@ -243,9 +297,14 @@ struct Checkpoint {
   }
 
   absl::StatusOr<Node> Join() {
-    if (index.is_null())
-      return internal::Unflatten(std::move(shards[0].flat),
-                                 shards[0].structure());
+    if (Shard* only = index.is_null() ? &shards.front() : nullptr) {
+      return only->structure().empty()
+                 ? internal::ReadPythonStructure(
+                       std::move(only->flat),
+                       only->Metadata(internal::kPythonStructure))
+                 : internal::Unflatten(std::move(only->flat),
+                                       only->structure());
+    }
     Node root;
     absl::flat_hash_set<std::string> found;
     for (Shard& shard : shards) {
@@ -269,14 +328,14 @@ absl::Status CanHold(std::string_view name, DType dtype) {
              : absl::OkStatus();
 }
 
-}  // namespace
-
-absl::StatusOr<TensorDict> OpenSafetensors(const std::filesystem::path& path,
-                                           const OpenOptions& options) {
+absl::StatusOr<TensorDict> OpenCheckpoint(const std::filesystem::path& path,
+                                          const OpenOptions& options,
+                                          bool stand_ins) {
   const bool writing = options.access == Access::kReadWrite;
   Checkpoint checkpoint;
-  TDICT_RETURN_IF_ERROR(
-      checkpoint.Open(path, options, writing, [&](Shard& shard) {
+  TDICT_RETURN_IF_ERROR(checkpoint.Open(
+      path, options, {.ledgers = writing, .stand_ins = stand_ins},
+      [&](Shard& shard) {
         return writing ? shard.ledger.MarkStale(shard.stored.file)
                        : absl::OkStatus();
       }));
@@ -284,6 +343,18 @@ absl::StatusOr<TensorDict> OpenSafetensors(const std::filesystem::path& path,
                          Annotate(checkpoint.Join(), Printable(path.native())));
   return Annotate(internal::FinishOpening(std::move(root), options),
                   Printable(path.native()));
+}
+
+}  // namespace
+
+absl::StatusOr<TensorDict> OpenSafetensors(const std::filesystem::path& path,
+                                           const OpenOptions& options) {
+  return OpenCheckpoint(path, options, /*stand_ins=*/false);
+}
+
+absl::StatusOr<TensorDict> internal::DescribeSafetensors(
+    const std::filesystem::path& path) {
+  return OpenCheckpoint(path, {}, /*stand_ins=*/true);
 }
 
 absl::Status SaveSafetensors(const TensorDict& dict,
@@ -303,17 +374,28 @@ absl::Status SaveSafetensors(const TensorDict& dict,
   std::vector<uint32_t> checksums(
       tensors.size() + 1, internal::Crc32c(internal::BytesOf(flat.structure)));
   const std::string placeholder = Ledger::Text(false, checksums);
+  TDICT_ASSIGN_OR_RETURN(const std::string python_structure,
+                         internal::WritePythonStructure(root));
+  HeaderSummary summary;
+  for (const auto& [name, array] : tensors)
+    summary.Add(name, SpellDType(array.dtype()), array.shape());
+  const uint32_t header_checksum =
+      internal::Crc32c(internal::BytesOf(summary.Text(python_structure)));
   internal::JsonWriter json;
   json.BeginObject()
       .Name(kMetadata)
       .BeginObject()
       .Name(kChecksums)
       .String(placeholder)
+      .Name(kHeaderChecksum)
+      .String(Ledger::Text(options.checksums, {header_checksum}))
       .Name("format")
       .String("pt")
       .Name(kStructure)
-      .String(flat.structure)
-      .EndObject();
+      .String(flat.structure);
+  if (!python_structure.empty())
+    json.Name(internal::kPythonStructure).String(python_structure);
+  json.EndObject();
   std::vector<internal::Blob> blobs;
   int64_t end = 0;
   for (const auto& [name, array] : tensors) {
@@ -360,9 +442,12 @@ absl::StatusOr<Value> ReadSafetensorsMetadata(
     const std::filesystem::path& path) {
   Value::Object strings;
   absl::flat_hash_set<std::string> seen = {std::string(kStructure),
-                                           std::string(kChecksums)};
+                                           std::string(kChecksums),
+                                           std::string(kHeaderChecksum)};
   TDICT_RETURN_IF_ERROR(
-      Checkpoint().Open(path, {}, /*audit=*/false, [&](Shard& shard) {
+      Checkpoint().Open(path, {}, {.stand_ins = true}, [&](Shard& shard) {
+        if (!shard.structure().empty())
+          seen.emplace(internal::kPythonStructure);
         for (const auto& member : *shard.metadata.As<Value::Object>()) {
           if (seen.insert(member.first).second) strings.push_back(member);
         }
@@ -375,25 +460,32 @@ absl::StatusOr<Verification> VerifySafetensors(
     const std::filesystem::path& path) {
   Verification result;
   Checkpoint checkpoint;
-  TDICT_RETURN_IF_ERROR(
-      checkpoint.Open(path, {}, /*audit=*/true, [&](Shard& shard) {
-        const Verification part = shard.ledger.Verify();
+  TDICT_RETURN_IF_ERROR(checkpoint.Open(
+      path, {}, {.ledgers = true, .stand_ins = true}, [&](Shard& shard) {
+        Verification part = shard.ledger.Verify();
+        if (!shard.header_ledger.Verify().differing.empty() &&
+            std::ranges::count(part.differing, Key()) == 0)
+          part.differing.emplace_back();
         result.differing.insert(result.differing.end(), part.differing.begin(),
                                 part.differing.end());
         result.unchecked.insert(result.unchecked.end(), part.unchecked.begin(),
                                 part.unchecked.end());
         return absl::OkStatus();
       }));
-  if (result.differing.empty())
-    TDICT_RETURN_IF_ERROR(
-        Annotate(checkpoint.Join().status(), Printable(path.native())));
-  return result;
+  return internal::Conclude(std::move(result), checkpoint.Join(),
+                            path.native());
 }
 
 absl::Status SealSafetensors(const std::filesystem::path& path) {
+  const auto turn = internal::PathLock::TakeIfPossible(path);
   return Checkpoint().Open(
-      path, {.access = Access::kReadWrite}, /*audit=*/true,
-      [](Shard& shard) { return shard.ledger.Seal(shard.stored.file); });
+      path, {.access = Access::kReadWrite},
+      {.ledgers = true, .stand_ins = true}, [](Shard& shard) {
+        TDICT_RETURN_IF_ERROR(shard.ledger.Seal(shard.stored.file));
+        return shard.Metadata(kHeaderChecksum).empty()
+                   ? absl::OkStatus()
+                   : shard.header_ledger.Seal(shard.stored.file);
+      });
 }
 
 }  // namespace tdict

@@ -14,7 +14,9 @@
 namespace tdict {
 
 // Maps a .safetensors file, or the shards that a .safetensors.index.json names.
-// Another writer's file gives a flat dict with no batch dimensions.
+// A file from Python's to_safetensors() gives the dict that was saved. Any
+// other writer's gives a flat dict with no batch dimensions. A tensor of an
+// unknown dtype is opaque.
 absl::StatusOr<TensorDict> OpenSafetensors(const std::filesystem::path& path,
                                            const OpenOptions& options = {});
 
@@ -32,6 +34,14 @@ absl::StatusOr<Value> ReadSafetensorsMetadata(
 absl::StatusOr<Verification> VerifySafetensors(
     const std::filesystem::path& path);
 absl::Status SealSafetensors(const std::filesystem::path& path);
+
+namespace internal {
+
+// OpenSafetensors(), but no tensor is read, and each is zeros.
+absl::StatusOr<TensorDict> DescribeSafetensors(
+    const std::filesystem::path& path);
+
+}  // namespace internal
 
 }  // namespace tdict
 

@@ -30,6 +30,19 @@ TEST(TorchRlTest, SavedStorageHasItsCapacityAndOpensWithItsRows) {
                SaveTorchRlStorage(rows, 2, temp / "small"));
 }
 
+TEST(TorchRlTest, BufferOfTwoDimensionsOpensWithItsRowsAlone) {
+  const TempDir temp;
+  const TensorDict rows = Dict({15, 4}, {{"t", Iota({15, 4})}});
+  ASSERT_OK(SaveTorchRlBuffer(rows, 20, temp / "b", {}, 2));
+  for (const bool oldest_first : {false, true}) {
+    const TensorDict opened =
+        Must(OpenTorchRlStorage(temp / "b", {.oldest_first = oldest_first}));
+    EXPECT_EQ(opened.batch_size(), Shape({15, 4}));
+    EXPECT_EQ(IntsAt(opened, "t"), Range(0, 60));
+  }
+  EXPECT_FALSE(SaveTorchRlBuffer(rows, 20, temp / "c", {}, 3).ok());
+}
+
 TEST(TorchRlTest, LengthIsNeverGuessed) {
   const TempDir temp;
   ASSERT_OK(SaveDirectory(Dict({4, 2}, {{"t", Iota({4, 2})}}), temp / "s"));

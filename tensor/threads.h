@@ -7,7 +7,8 @@
 namespace tdict {
 
 // The most threads that one operation uses, the caller's included. The default
-// is $TDICT_MAX_THREADS, or else the CPUs that the process may use, up to 16.
+// is $TDICT_MAX_THREADS, or else the CPUs that the process may use within the
+// quota of its cgroup, up to 16.
 int MaxThreads();
 
 // With 1 or less, all work stays on the caller's thread. Thread-safe.

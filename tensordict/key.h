@@ -26,6 +26,11 @@ class Key {
   Key(std::initializer_list<std::string_view> names)
       : names_(names.begin(), names.end()) {}
   // NOLINTEND(google-explicit-constructor)
+  // The literal 0 would otherwise pass for a null name. Index() takes numbers.
+  Key(std::nullptr_t) = delete;
+  // A template, or Clang would find `key = {}` ambiguous.
+  template <typename = void>
+  Key(std::initializer_list<std::nullptr_t>) = delete;
   explicit Key(absl::Span<const std::string> names)
       : names_(names.begin(), names.end()) {}
 

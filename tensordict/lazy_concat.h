@@ -21,6 +21,10 @@ namespace tdict {
 // Indexing the first dimension with an integer gives a view of the member.
 // Writes reach the members. So do changes of structure, but a view of the
 // concatenation refuses those. It is sent to another process as a copy.
+//
+// The batch size of each member is fixed while the concatenation lives. If a
+// member is given a leaf that the others lack, or one of another dtype or
+// shape, reading its rows is an error.
 absl::StatusOr<TensorDict> LazyConcat(std::vector<TensorDict> members);
 
 struct LazyConcatOptions {

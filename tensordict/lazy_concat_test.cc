@@ -77,6 +77,19 @@ TEST(LazyConcatTest, NestedAndNonTensorLeavesFollowTheirRows) {
   EXPECT_EQ(Must(all.GetNested("frame")).size(), 3);
 }
 
+TEST(LazyConcatTest, ChainOfThousandsKeepsItsRowsAndItsTwoMembers) {
+  constexpr int64_t kCount = 2000;
+  const auto row = [](int64_t i) {
+    return Dict({1}, {{{"next", "t"}, Iota({1}, DType::kInt64, i)}});
+  };
+  TensorDict all = row(0);
+  for (int64_t i = 1; i < kCount; ++i) all = Must(LazyConcat({all, row(i)}));
+  EXPECT_EQ(ConcatStarts(all), Numbers({0, kCount - 1}));
+  EXPECT_EQ(IntsAt(all, {"next", "t"}), Range(0, kCount));
+  EXPECT_EQ(IntsAt(all.Gather({1999, 0, 777}), {"next", "t"}),
+            Numbers({1999, 0, 777}));
+}
+
 TEST(LazyConcatTest, ViewRefusesAChangeThatItsMembersWouldNotSee) {
   TensorDict view =
       Must(Must(LazyConcat({Steps(0, 2), Steps(2, 4)})).Index({Slice(1, 3)}));

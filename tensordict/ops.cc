@@ -77,8 +77,8 @@ absl::StatusOr<TensorDict> MapLeaves(const TensorDict& dict,
       return MapLeaves(stack->members()[i], &other, function, prefix);
     });
   }
-  auto result = std::make_shared<MemoryBackend>(dict.batch_size());
-  result->names = dict.backend().names;
+  auto result = std::make_shared<MemoryBackend>(dict.batch_size(),
+                                                dict.backend().names());
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
                          dict.backend().Keys());
   if (partner != nullptr) {

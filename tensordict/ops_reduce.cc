@@ -35,9 +35,9 @@ absl::StatusOr<TensorDict> ReduceDict(const TensorDict& dict,
       LazyStackBackend::Of(dict) != nullptr ? dict.Materialize() : dict);
   auto result = std::make_shared<MemoryBackend>(
       window != nullptr ? window->Extended(dict.batch_size()).shape()
-                        : Shape(options.keep_dims ? dict.rank() : 0, 1));
-  if (window != nullptr)
-    result->names = internal::ViewNames(dict.backend().names, *window);
+                        : Shape(options.keep_dims ? dict.rank() : 0, 1),
+      window != nullptr ? internal::ViewNames(dict.backend().names(), *window)
+                        : DimNames());
   TDICT_RETURN_IF_ERROR(internal::ForEachEntry(
       source, [&](const std::string& name, const Entry& entry) {
         absl::StatusOr<Entry> reduced;

@@ -20,13 +20,11 @@ absl::StatusOr<TensorDict> Share(const TensorDict& dict) {
 }
 
 bool IsShared(const TensorDict& dict) {
-  using Kind = internal::Backend::Kind;
-  if (dict.backend().kind != Kind::kMemory &&
-      dict.backend().kind != Kind::kLazyStack)
-    return false;
+  // The data of such a dict cannot be seen from here.
+  if (dict.backend().capabilities().may_alias) return false;
   bool shared = true;
   dict.backend().ForEachHeld(
-      [&](const TensorDict& held, int) { shared = shared && IsShared(held); });
+      [&](const TensorDict& held) { shared = shared && IsShared(held); });
   const auto* memory = internal::MemoryBackend::Of(dict);
   for (size_t i = 0; shared && memory != nullptr && i < memory->size(); ++i) {
     const auto* nested = memory->entry(i).As<NestedTensor>();

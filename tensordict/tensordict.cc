@@ -95,24 +95,16 @@ DimNames Normalized(DimNames names, size_t rank) {
 }
 
 absl::Status Rebatch(const TensorDict& dict, const Shape& batch_size,
-                     Phase phase) {
+                     Phase phase, const Backend* parent = nullptr) {
   Backend& backend = dict.backend();
-  if (batch_size == backend.batch_size) return absl::OkStatus();
-  if (backend.locked)
+  if (batch_size == backend.batch_size()) return absl::OkStatus();
+  if (backend.is_locked())
     return internal::Precondition(
         "cannot change the batch size of a locked dict; Unlock() it first");
-  if (backend.memberships > 0)
-    return internal::Precondition(
-        "the batch size of a member is fixed; change that of a ShallowCopy()");
-  if (backend.was_child &&
-      !internal::StartsWith(batch_size, backend.batch_size)) {
-    return internal::Precondition(
-        "the batch size of a child can only be lengthened; change its "
-        "parent's, or that of a ShallowCopy()");
-  }
-  const DimNames names = Normalized(backend.names, batch_size.size());
+  const DimNames names = Normalized(backend.names(), batch_size.size());
   if (phase == Phase::kCheck)
-    TDICT_RETURN_IF_ERROR(backend.SetBatch(batch_size, names, phase));
+    TDICT_RETURN_IF_ERROR(
+        backend.ChangeShape(batch_size, names, phase, parent));
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> keys, backend.Keys());
   for (const std::string& key : keys) {
     TDICT_ASSIGN_OR_RETURN(const EntryInfo info, backend.Describe(key));
@@ -128,7 +120,7 @@ absl::Status Rebatch(const TensorDict& dict, const Shape& batch_size,
     const auto* values = entry.As<NonTensor>();
     if (const auto* child = entry.As<TensorDict>()) {
       TDICT_RETURN_IF_ERROR(
-          Annotate(Rebatch(*child, batch_size, phase), Key(key)));
+          Annotate(Rebatch(*child, batch_size, phase, &backend), Key(key)));
     } else if (values == nullptr || !values->is_uniform()) {
       TDICT_RETURN_IF_ERROR(
           Annotate(internal::CheckFits(entry, batch_size), Key(key)));
@@ -138,8 +130,9 @@ absl::Status Rebatch(const TensorDict& dict, const Shape& batch_size,
           key, internal::NonTensorAccess::Uniform(values->at(0), batch_size));
     }
   }
-  return phase == Phase::kCommit ? backend.SetBatch(batch_size, names, phase)
-                                 : absl::OkStatus();
+  return phase == Phase::kCommit
+             ? backend.ChangeShape(batch_size, names, phase, parent)
+             : absl::OkStatus();
 }
 
 // Gives `dict` and its children `leading` as their first names.
@@ -151,10 +144,10 @@ absl::Status Name(const TensorDict& dict, const DimNames& leading,
     if (name && std::count(names.begin(), names.end(), name) > 1)
       return Invalid("the dimension name ", internal::Quote(*name), " repeats");
   }
-  TDICT_RETURN_IF_ERROR(dict.backend().SetBatch(
+  TDICT_RETURN_IF_ERROR(dict.backend().ChangeShape(
       dict.batch_size(), Normalized(names, names.size()), phase));
   if (const auto* stack = internal::LazyStackBackend::Of(dict)) {
-    // SetBatch() has named the members, but in the first phase checks none.
+    // ChangeShape() has named the members, but in the first phase checks none.
     if (phase == Phase::kCommit) return absl::OkStatus();
     names.erase(names.begin() + stack->stack_dim());
     for (const TensorDict& member : stack->members())
@@ -219,7 +212,7 @@ absl::StatusOr<TensorDict> TensorDict::Create(
   return dict;
 }
 
-const Shape& TensorDict::batch_size() const { return backend_->batch_size; }
+const Shape& TensorDict::batch_size() const { return backend_->batch_size(); }
 
 absl::Status TensorDict::SetBatchSize(const Shape& batch_size) {
   TDICT_RETURN_IF_ERROR(CountElements(batch_size).status());
@@ -228,7 +221,7 @@ absl::Status TensorDict::SetBatchSize(const Shape& batch_size) {
 }
 
 DimNames TensorDict::names() const {
-  return backend_->names.empty() ? DimNames(rank()) : backend_->names;
+  return backend_->names().empty() ? DimNames(rank()) : backend_->names();
 }
 
 absl::Status TensorDict::SetNames(const DimNames& names) {
@@ -239,7 +232,7 @@ absl::Status TensorDict::SetNames(const DimNames& names) {
   return Name(*this, names, Phase::kCommit);
 }
 
-bool TensorDict::is_locked() const { return backend_->locked; }
+bool TensorDict::is_locked() const { return backend_->is_locked(); }
 
 void TensorDict::Lock() { backend_->SetLocked(true); }
 
@@ -265,7 +258,8 @@ bool TensorDict::Contains(const Key& key) const {
     return entry->kind() == EntryKind::kDict &&
            entry->As<TensorDict>()->Contains(Key(key.names().subspan(1)));
   }
-  return Describe(key).ok();
+  const absl::StatusOr<TensorDict> exemplar = internal::ExemplarOf(*this);
+  return exemplar.ok() && exemplar->Describe(key).ok();
 }
 
 absl::StatusOr<EntryInfo> TensorDict::Describe(const Key& key) const {

@@ -76,7 +76,9 @@ class TensorDict {
   int rank() const { return static_cast<int>(batch_size().size()); }
 
   // Every entry must start with it. Children that do not are given it too.
-  // Called on a child, it can only add dimensions.
+  // While the dict has a parent with batch dimensions, it can only add
+  // dimensions. While it is a member of a lazy stack or concatenation, it is
+  // refused.
   absl::Status SetBatchSize(const Shape& batch_size);
 
   DimNames names() const;
@@ -172,7 +174,8 @@ class TensorDict {
   absl::StatusOr<TensorDict> Gather(absl::Span<const int64_t> rows,
                                     int dim = 0) const;
   // Fills the dense leaves of `out` in place, and rebinds its other leaves.
-  // `out` is in memory and has the keys and shapes of the result.
+  // `out` is in memory and has the keys and shapes of the result. If it is
+  // locked, all of its leaves must be dense.
   absl::Status GatherInto(absl::Span<const int64_t> rows, TensorDict& out,
                           int dim = 0) const;
 

@@ -50,6 +50,20 @@ absl::StatusOr<std::pair<TensorDict, std::vector<int64_t>>> Masked(
   return std::pair(std::move(flat), std::move(rows));
 }
 
+// Copies all of `dict`, and visits each of its files once. Reading leaf by
+// leaf would open them all for every leaf.
+absl::StatusOr<TensorDict> ReadFileByFile(const TensorDict& dict) {
+  std::vector<int64_t> starts = dict.backend().FileStarts();
+  starts.push_back(dict.batch_size()[0]);
+  std::vector<TensorDict> parts;
+  for (int64_t begin = 0; const int64_t end : starts) {
+    TDICT_ASSIGN_OR_RETURN(const TensorDict view,
+                           dict.Index({Slice(std::exchange(begin, end), end)}));
+    TDICT_ASSIGN_OR_RETURN(parts.emplace_back(), view.Materialize());
+  }
+  return Cat(parts);
+}
+
 // A dict through which one entry can be indexed: the entry itself if it is a
 // dict, and otherwise a view that holds only that leaf.
 struct Focus {
@@ -80,6 +94,7 @@ absl::StatusOr<TensorDict> TensorDict::Clone() const {
   if (const auto* stack = LazyStackBackend::Of(*this))
     return stack->MapMembers(
         [&](size_t i) { return stack->members()[i].Clone(); });
+  TDICT_RETURN_IF_ERROR(backend_->CheckMembers());
   return internal::MapEntries(*this,
                               [](const std::string&, const Entry& entry) {
                                 return internal::CloneEntry(entry);
@@ -90,10 +105,12 @@ absl::StatusOr<TensorDict> TensorDict::Materialize() const {
   if (const auto* stack = LazyStackBackend::Of(*this)) {
     TDICT_ASSIGN_OR_RETURN(TensorDict stacked,
                            Stack(stack->members(), stack->stack_dim()));
-    if (!stack->names.empty())
-      TDICT_RETURN_IF_ERROR(stacked.SetNames(stack->names));
+    if (!stack->names().empty())
+      TDICT_RETURN_IF_ERROR(stacked.SetNames(stack->names()));
     return stacked;
   }
+  TDICT_RETURN_IF_ERROR(backend_->CheckMembers());
+  if (!backend_->FileStarts().empty()) return ReadFileByFile(*this);
   return internal::MapEntries(
       *this,
       [](const std::string&, const Entry& entry) -> absl::StatusOr<Entry> {

@@ -1,12 +1,11 @@
 // The methods of TensorDict that bind, move and drop keys.
-#include <algorithm>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "absl/container/flat_hash_set.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -25,60 +24,39 @@ namespace tdict {
 namespace {
 
 using internal::Annotate;
-using internal::Backend;
+
 using internal::CheckUnlocked;
 using internal::Invalid;
 using internal::KeyFilter;
 using internal::MemoryBackend;
 using internal::Phase;
 
-// The dicts that a Set() on `dict` changes: itself, or the members of a lazy
-// stack.
-void CollectReceivers(const TensorDict& dict,
-                      absl::flat_hash_set<const Backend*>& receivers) {
-  receivers.insert(&dict.backend());
-  if (dict.backend().kind != Backend::Kind::kMemory) {
-    dict.backend().ForEachHeld([&](const TensorDict& member, int) {
-      CollectReceivers(member, receivers);
-    });
+using Names = absl::Span<const std::string>;
+
+// Descends from `dict` as far as the parents of `names` exist, and leaves in
+// `names` the rest.
+absl::StatusOr<TensorDict> DeepestParent(TensorDict dict, Names& names) {
+  if (names.empty()) return Invalid("the key is empty");
+  if (names.size() > kMaxDepth + 1)
+    return Invalid("the key nests deeper than the limit of ", kMaxDepth);
+  for (; names.size() > 1 && dict.Contains(names[0]); names.remove_prefix(1)) {
+    TDICT_ASSIGN_OR_RETURN(dict, dict.GetDict(names[0]));
   }
+  TDICT_RETURN_IF_ERROR(CheckUnlocked(dict));
+  return dict;
 }
 
-absl::Status CheckNesting(
-    const TensorDict& dict, int depth,
-    const absl::flat_hash_set<const Backend*>& receivers) {
-  if (receivers.contains(&dict.backend()))
-    return Invalid("a dict cannot contain itself");
-  if (depth > kMaxDepth)
-    return Invalid("dicts would nest deeper than the limit of ", kMaxDepth);
-  absl::Status status;
-  dict.backend().ForEachHeld([&](const TensorDict& held, int down) {
-    if (status.ok()) status = CheckNesting(held, depth + down, receivers);
-  });
-  return status;
-}
-
-void RecordDepth(const TensorDict& dict, int depth) {
-  dict.backend().depth.store(depth, std::memory_order_relaxed);
-  dict.backend().ForEachHeld([&](const TensorDict& held, int down) {
-    RecordDepth(held, depth + down);
-  });
+TensorDict EmptyLike(const TensorDict& model) {
+  return TensorDict(std::make_shared<MemoryBackend>(model.batch_size(),
+                                                    model.backend().names()));
 }
 
 // An entry that has been checked for its place, and can be bound there.
 class Binding {
  public:
-  static absl::StatusOr<Binding> Prepare(TensorDict parent,
-                                         absl::Span<const std::string> names,
+  static absl::StatusOr<Binding> Prepare(const TensorDict& root, Names names,
                                          Entry entry) {
-    if (names.empty()) return Invalid("the key is empty");
-    if (names.size() > kMaxDepth + 1)
-      return Invalid("the key nests deeper than the limit of ", kMaxDepth);
-    for (; names.size() > 1 && parent.Contains(names[0]);
-         names.remove_prefix(1)) {
-      TDICT_ASSIGN_OR_RETURN(parent, parent.GetDict(names[0]));
-    }
-    TDICT_RETURN_IF_ERROR(CheckUnlocked(parent));
+    TDICT_ASSIGN_OR_RETURN(TensorDict parent, DeepestParent(root, names));
     const auto* values = entry.As<NonTensor>();
     if (values != nullptr && values->is_uniform() &&
         !internal::StartsWith(values->shape(), parent.batch_size())) {
@@ -87,20 +65,12 @@ class Binding {
     }
     TDICT_RETURN_IF_ERROR(internal::CheckFits(entry, parent.batch_size()));
     for (; names.size() > 1; names.remove_suffix(1)) {
-      auto missing = std::make_shared<MemoryBackend>(parent.batch_size());
-      missing->names = parent.backend().names;
-      missing->Put(names.back(), std::move(entry));
-      entry = TensorDict(std::move(missing));
+      TensorDict missing = EmptyLike(parent);
+      MemoryBackend::Of(missing)->Put(names.back(), std::move(entry));
+      entry = std::move(missing);
     }
-    if (const auto* child = entry.As<TensorDict>()) {
-      absl::flat_hash_set<const Backend*> receivers;
-      CollectReceivers(parent, receivers);
-      int depth = 0;
-      for (const Backend* receiver : receivers)
-        depth =
-            std::max(depth, receiver->depth.load(std::memory_order_relaxed));
-      TDICT_RETURN_IF_ERROR(CheckNesting(*child, depth + 1, receivers));
-    }
+    if (const auto* child = entry.As<TensorDict>())
+      TDICT_RETURN_IF_ERROR(parent.backend().CheckCanHold(*child));
     if (MemoryBackend::Of(parent) == nullptr)
       TDICT_RETURN_IF_ERROR(
           parent.backend().Set(names[0], entry, Phase::kCheck));
@@ -108,9 +78,6 @@ class Binding {
   }
 
   absl::Status Commit() && {
-    const auto* child = entry_.As<TensorDict>();
-    if (child != nullptr && MemoryBackend::Of(parent_) != nullptr)
-      RecordDepth(*child, parent_.backend().depth + 1);
     return parent_.backend().Set(name_, std::move(entry_), Phase::kCommit);
   }
 
@@ -158,6 +125,79 @@ absl::StatusOr<TensorDict> ParentToChange(const TensorDict& root,
   return parent;
 }
 
+// Refuses an entry of `source` that does not start with `batch_size`. Reads it
+// only if its description leaves doubt.
+absl::Status CheckEntryFits(const TensorDict& source, const std::string& name,
+                            const Shape& batch_size) {
+  TDICT_ASSIGN_OR_RETURN(const EntryInfo info, source.Describe(name));
+  if (internal::StartsWith(info.shape, batch_size)) return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(const Entry entry, source.Get(name));
+  const auto* values = entry.As<NonTensor>();
+  return values != nullptr && values->is_uniform()
+             ? absl::OkStatus()
+             : internal::CheckFits(entry, batch_size);
+}
+
+// Moves the entry `name` of `source` to `to` below `target`, which has none of
+// those names yet, without reading it.
+absl::Status MoveInPlace(const TensorDict& source, const std::string& name,
+                         TensorDict target, Names to, Phase phase) {
+  if (phase == Phase::kCheck)
+    TDICT_RETURN_IF_ERROR(CheckEntryFits(source, name, target.batch_size()));
+  if (to.size() > 1) {
+    const Names parents = to.first(to.size() - 1);
+    TDICT_ASSIGN_OR_RETURN(
+        Binding binding, Binding::Prepare(target, parents, EmptyLike(target)));
+    if (phase == Phase::kCommit) {
+      TDICT_RETURN_IF_ERROR(std::move(binding).Commit());
+      TDICT_ASSIGN_OR_RETURN(target, target.GetDict(Key(parents)));
+    }
+  }
+  return source.backend().MoveTo(name, target.backend(), to.back(), phase);
+}
+
+// Moves an entry to another parent.
+absl::Status Move(const TensorDict& dict, Names from, Names to, Phase phase) {
+  if (from.size() > 1 && to.size() > 1 && from[0] == to[0]) {
+    TDICT_ASSIGN_OR_RETURN(const TensorDict child, dict.GetDict(from[0]));
+    return Move(child, from.subspan(1), to.subspan(1), phase);
+  }
+  const std::string& name = from.back();
+  TDICT_ASSIGN_OR_RETURN(const TensorDict source,
+                         ParentToChange(dict, Key(from)));
+  Names missing = to;
+  TDICT_ASSIGN_OR_RETURN(const TensorDict target, DeepestParent(dict, missing));
+  if (dict.backend().capabilities().joins_members) {
+    if (phase == Phase::kCheck)
+      TDICT_RETURN_IF_ERROR(CheckEntryFits(source, name, target.batch_size()));
+    return dict.backend().ChangeMembers([&](const TensorDict& member, int64_t) {
+      // A dict that is twice a member is asked twice.
+      if (!member.Contains(Key(from))) return absl::OkStatus();
+      return member.Contains(Key(to))
+                 ? internal::AlreadyExists("the key ", Key(to), " is taken")
+                 : Move(member, from, to, phase);
+    });
+  }
+
+  if (source.backend().CanMoveTo(target.backend()))
+    return MoveInPlace(source, name, target, missing, phase);
+  TDICT_ASSIGN_OR_RETURN(Entry entry, source.Get(name));
+  if (source.backend().capabilities().get_copies) {
+    if (entry.kind() == EntryKind::kOpaque &&
+        source.backend().capabilities().in_one_file)
+      return Invalid("an opaque value cannot leave its file");
+    // Get() made a read-only copy, or a view of what is about to be erased.
+    if (phase == Phase::kCommit) {
+      TDICT_ASSIGN_OR_RETURN(entry, internal::CloneEntry(entry));
+    }
+  }
+  TDICT_ASSIGN_OR_RETURN(Binding binding,
+                         Binding::Prepare(target, missing, std::move(entry)));
+  if (phase == Phase::kCommit)
+    TDICT_RETURN_IF_ERROR(std::move(binding).Commit());
+  return source.backend().Erase(name, phase);
+}
+
 absl::Status SetNew(TensorDict& dict, const Key& key, const Entry& entry) {
   return dict.Contains(key)
              ? internal::AlreadyExists("two entries would have the key ", key)
@@ -191,12 +231,6 @@ absl::Status Flatten(const TensorDict& dict, const std::string& prefix,
       });
 }
 
-TensorDict EmptyLike(const TensorDict& model) {
-  TensorDict empty(std::make_shared<MemoryBackend>(model.batch_size()));
-  empty.backend().names = model.backend().names;
-  return empty;
-}
-
 }  // namespace
 
 absl::Status TensorDict::Set(const Key& key, Entry entry) {
@@ -226,6 +260,7 @@ absl::Status TensorDict::Delete(const Key& key) {
 absl::Status TensorDict::Rename(const Key& from, const Key& to) {
   TDICT_ASSIGN_OR_RETURN(const TensorDict parent, ParentToChange(*this, from));
   if (from == to) return absl::OkStatus();
+
   if (Contains(to))
     return internal::AlreadyExists("cannot rename ", from, ": the key ", to,
                                    " is taken");
@@ -237,19 +272,11 @@ absl::Status TensorDict::Rename(const Key& from, const Key& to) {
         parent.backend_->Rename(name, to.names().back(), Phase::kCheck));
     return parent.backend_->Rename(name, to.names().back(), Phase::kCommit);
   }
-  TDICT_ASSIGN_OR_RETURN(Entry entry, Get(from));
-  if (const Backend::Kind kind = parent.backend_->kind;
-      kind == Backend::Kind::kLazyStack || kind == Backend::Kind::kLazyConcat) {
-    // Get() made a read-only copy, which the members must not be left with.
-    TDICT_ASSIGN_OR_RETURN(entry, internal::CloneEntry(entry));
+  for (const Phase phase : {Phase::kCheck, Phase::kCommit}) {
+    TDICT_RETURN_IF_ERROR(Annotate(Move(*this, from.names(), to.names(), phase),
+                                   "cannot rename ", from, " to ", to));
   }
-  TDICT_ASSIGN_OR_RETURN(
-      Binding binding,
-      Annotate(Binding::Prepare(*this, to.names(), std::move(entry)),
-               "cannot set ", to));
-  TDICT_RETURN_IF_ERROR(parent.backend_->Erase(name, Phase::kCheck));
-  TDICT_RETURN_IF_ERROR(std::move(binding).Commit());
-  return parent.backend_->Erase(name, Phase::kCommit);
+  return absl::OkStatus();
 }
 
 absl::StatusOr<TensorDict> TensorDict::ShallowCopy() const {

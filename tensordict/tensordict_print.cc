@@ -42,7 +42,7 @@ absl::Status AppendEntry(const TensorDict& dict, const std::string& name,
     return absl::OkStatus();
   }
   if (info.kind == EntryKind::kNonTensor &&
-      dict.backend().kind != internal::Backend::Kind::kMemory) {
+      dict.backend().capabilities().get_copies) {
     absl::StrAppend(&text, "non-tensor", Sizes(info.shape, {}));
     return absl::OkStatus();
   }
@@ -67,7 +67,7 @@ void AppendDict(const TensorDict& dict, const std::string& indent,
       absl::StrAppend(&text, "\n", inner, "... and ", count - shown, " more");
   };
   absl::StrAppend(&text, stack != nullptr ? "LazyStack" : "TensorDict",
-                  Sizes(dict.batch_size(), dict.backend().names),
+                  Sizes(dict.batch_size(), dict.backend().names()),
                   dict.is_locked() ? " locked" : "");
   if (stack != nullptr) {
     absl::StrAppend(&text, " along ", stack->stack_dim());

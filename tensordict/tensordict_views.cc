@@ -79,7 +79,7 @@ struct Reshaper {
         TensorDict result,
         memory->Derive(Replace(dict.batch_size()), {},
                        [&](size_t i) { return (*this)(memory->entry(i)); }));
-    result.backend().locked = dict.is_locked();
+    result.backend().SetOwnLock(dict.is_locked());
     return result;
   }
 };
@@ -117,7 +117,7 @@ absl::StatusOr<TensorDict> TensorDict::Unsqueeze(int dim) const {
 }
 
 absl::StatusOr<TensorDict> TensorDict::Expand(const Shape& batch_size) const {
-  return Through(*this, Window::Expand(backend_->batch_size, batch_size));
+  return Through(*this, Window::Expand(backend_->batch_size(), batch_size));
 }
 
 absl::StatusOr<TensorDict> TensorDict::View(const Shape& batch_size) const {

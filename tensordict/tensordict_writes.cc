@@ -23,7 +23,7 @@ namespace tdict {
 namespace {
 
 using internal::Annotate;
-using internal::Backend;
+
 using internal::Bytes;
 using internal::Copies;
 using internal::Invalid;
@@ -42,10 +42,11 @@ class Hazards {
   Hazards(const TensorDict& dict, const Window* window, const Rows* rows,
           const TensorDict& other) {
     AddPairs(dict, window, rows, other);
-    // One HDF5 dict is read and written key by key, but children that were put
-    // together by hand may be in any order.
+    // Two dicts in files are read and written key by key, but children that
+    // were put together by hand may be in any order.
     stored_children_ = stored_[0] && stored_[1] &&
-                       other.backend().kind != Backend::Kind::kHdf5;
+                       !(dict.backend().capabilities().in_one_file &&
+                         other.backend().capabilities().in_one_file);
   }
 
   // Whether tensors must be read before any is written.
@@ -112,12 +113,9 @@ class Hazards {
       for (const int64_t row : rows->positions())
         AddAlone(side, stack->members()[row], nullptr);
     } else {
-      // The members of a concatenation may be in files that are not open.
-      stored_[side] |= dict.backend().kind == Backend::Kind::kHdf5 ||
-                       dict.backend().kind == Backend::Kind::kLazyConcat;
-      dict.backend().ForEachHeld([&](const TensorDict& member, int) {
-        AddAlone(side, member, nullptr);
-      });
+      stored_[side] |= dict.backend().capabilities().may_alias;
+      dict.backend().ForEachHeld(
+          [&](const TensorDict& member) { AddAlone(side, member, nullptr); });
     }
   }
 
@@ -131,7 +129,7 @@ absl::StatusOr<TensorDict> WithOwnValues(const TensorDict& source) {
   if (const auto* stack = LazyStackBackend::Of(source))
     return stack->MapMembers(
         [&](size_t i) { return WithOwnValues(stack->members()[i]); });
-  if (source.backend().kind == Backend::Kind::kHdf5) return source;
+  if (source.backend().capabilities().in_one_file) return source;
   return internal::MapEntries(
       source,
       [](const std::string&, const Entry& entry) -> absl::StatusOr<Entry> {
@@ -186,8 +184,8 @@ class ElementWrite {
   bool PlanDict(const TensorDict& dict, const TensorDict& source) {
     const MemoryBackend* to = MemoryBackend::Of(dict);
     const MemoryBackend* from = MemoryBackend::Of(source);
-    if (to == nullptr || from == nullptr || !from->batch_size.empty() ||
-        to->batch_size.size() != position_.size())
+    if (to == nullptr || from == nullptr || !from->batch_size().empty() ||
+        to->batch_size().size() != position_.size())
       return false;
     for (size_t i = 0; i < from->size(); ++i) {
       const Entry* target = to->Find(from->name(i), i);
@@ -233,12 +231,12 @@ class ElementWrite {
   Copies copies_;
 };
 
-absl::Status CheckOutput(const TensorDict& dict, const Rows& rows,
+// `batch_size` is that of the result of a gather from `source`.
+absl::Status CheckOutput(const TensorDict& source, const Shape& batch_size,
                          const TensorDict& out) {
   const MemoryBackend* memory = MemoryBackend::Of(out);
   if (memory == nullptr) return Invalid("the output must be a dict in memory");
-  const Shape batch_size =
-      internal::WithSize(dict.batch_size(), rows.dim(), rows.size());
+  TDICT_ASSIGN_OR_RETURN(const TensorDict dict, internal::ExemplarOf(source));
   if (out.batch_size() != batch_size)
     return Invalid("the output has batch size ",
                    ShapeToString(out.batch_size()), ", but the result has ",
@@ -257,13 +255,15 @@ absl::Status CheckOutput(const TensorDict& dict, const Rows& rows,
       if (to->kind() != info.kind)
         return Invalid("the output is ", internal::KindName(to->kind()),
                        ", but the result is ", internal::KindName(info.kind));
+      if (info.kind == EntryKind::kTensor || info.kind == EntryKind::kDict)
+        std::ranges::copy(batch_size, info.shape.begin());
       if (const auto* child = to->As<TensorDict>()) {
         TDICT_ASSIGN_OR_RETURN(const TensorDict from, dict.GetDict(names[i]));
-        return CheckOutput(from, rows, *child);
+        return CheckOutput(from, info.shape, *child);
       }
       const auto* tensor = to->As<Tensor>();
-      if (tensor == nullptr) return absl::OkStatus();
-      info.shape[rows.dim()] = rows.size();
+      // Any other leaf is rebound, which is a change of structure.
+      if (tensor == nullptr) return internal::CheckUnlocked(out);
       if (tensor->dtype() == info.dtype && tensor->shape() == info.shape)
         return internal::CheckWritable(*tensor);
       return Invalid("the output is ", internal::TypeString(*tensor),
@@ -284,7 +284,9 @@ absl::Status TensorDict::GatherInto(absl::Span<const int64_t> rows,
   const std::vector<int64_t> own(rows.begin(), rows.end());
   TDICT_ASSIGN_OR_RETURN(const Rows resolved,
                          Rows::Resolve(batch_size(), dim, own));
-  TDICT_RETURN_IF_ERROR(CheckOutput(*this, resolved, out));
+  TDICT_RETURN_IF_ERROR(CheckOutput(
+      *this, internal::WithSize(batch_size(), resolved.dim(), resolved.size()),
+      out));
   MemoryBackend& target = *MemoryBackend::Of(out);
   // The other backends gather all before they write any, as the base class
   // does.

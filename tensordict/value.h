@@ -41,6 +41,7 @@ class Value {
       data_ = BigInteger{std::to_string(number)};
     }
   }
+  Value(std::nullptr_t) {}
   Value(double number) : data_(number) {}
   Value(BigInteger number) : data_(std::move(number)) {}
   Value(const char* text) : data_(std::string(text)) {}

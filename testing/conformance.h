@@ -35,6 +35,9 @@ struct DictKind {
   // Whether GetTensor() gives a view, and not a read-only copy.
   bool leaves_are_views = false;
 
+  // Whether the dict refuses every change of its keys and names.
+  bool structure_is_fixed = false;
+
   friend std::ostream& operator<<(std::ostream& out, const DictKind& kind) {
     return out << kind.name;
   }

@@ -94,6 +94,7 @@ TEST_P(Conformance, ReadsAPartOfOneEntry) {
 }
 
 TEST_P(Conformance, SetAddsAKeyAndItsMissingParents) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   TensorDict dict = Sample();
   ASSERT_OK(dict.Set({"a", "b", "c"}, Iota({4, 3, 5})));
   EXPECT_EQ(KeysOf(dict), std::string(kSampleKeys) + " a a/b a/b/c");
@@ -102,6 +103,7 @@ TEST_P(Conformance, SetAddsAKeyAndItsMissingParents) {
 }
 
 TEST_P(Conformance, SetReplacesALeafOrAWholeChild) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   TensorDict dict = Sample();
   ASSERT_OK(dict.Set("obs", Iota({4, 3}, DType::kUInt8, 50)));
   EXPECT_EQ(Must(dict.Describe("obs")).dtype, DType::kUInt8);
@@ -111,12 +113,14 @@ TEST_P(Conformance, SetReplacesALeafOrAWholeChild) {
 }
 
 TEST_P(Conformance, SetMayPutADictWhereALeafWas) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   TensorDict dict = Sample();
   ASSERT_OK(dict.Set("obs", Dict({4, 3}, {{"x", Iota({4, 3})}})));
   EXPECT_EQ(IntsAt(dict, {"obs", "x"}), Range(0, 12));
 }
 
 TEST_P(Conformance, MissingParentDoesNotTakeTheBatchSizeOfItsChild) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   TensorDict dict = Sample();
   ASSERT_OK(dict.Set({"x", "y"}, Dict({4, 3, 5}, {{"z", Iota({4, 3, 5})}})));
   const TensorDict parent = Must(dict.GetDict("x"));
@@ -126,6 +130,7 @@ TEST_P(Conformance, MissingParentDoesNotTakeTheBatchSizeOfItsChild) {
 }
 
 TEST_P(Conformance, RenamedChildDoesNotComeBackWithItsOldName) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   TensorDict dict = Sample();
   ASSERT_OK(dict.GetDict("next"));
   ASSERT_OK(dict.Rename("next", "later"));
@@ -135,6 +140,7 @@ TEST_P(Conformance, RenamedChildDoesNotComeBackWithItsOldName) {
 }
 
 TEST_P(Conformance, RefusedSetLeavesNoParentBehind) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   TensorDict dict = Sample();
   EXPECT_ERROR(kInvalidArgument, "[4, 3]",
                dict.Set({"new", "leaf"}, Iota({4, 2})));
@@ -146,12 +152,14 @@ TEST_P(Conformance, RefusedSetLeavesNoParentBehind) {
 }
 
 TEST_P(Conformance, SetThroughAChildReachesItsParent) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   const TensorDict dict = Sample();
   ASSERT_OK(Must(dict.GetDict("next")).Set("done", Iota({4, 3})));
   EXPECT_EQ(IntsAt(dict, {"next", "done"}), Range(0, 12));
 }
 
 TEST_P(Conformance, UpdateMergesChildren) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   TensorDict dict = Sample();
   ASSERT_OK(dict.Update(
       Dict({4, 3}, {{"reward", Iota({4, 3})},
@@ -162,6 +170,7 @@ TEST_P(Conformance, UpdateMergesChildren) {
 }
 
 TEST_P(Conformance, UpdateChecksEveryLeafBeforeItSetsAny) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   TensorDict dict = Sample();
   EXPECT_ERROR(kInvalidArgument, "late",
                dict.Update(Dict({4, 3}, {{"reward", Iota({4, 3})},
@@ -170,6 +179,7 @@ TEST_P(Conformance, UpdateChecksEveryLeafBeforeItSetsAny) {
 }
 
 TEST_P(Conformance, DeletedChildDoesNotComeBackWithItsName) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   TensorDict dict = Sample();
   ASSERT_OK(dict.Delete("next"));
   ASSERT_OK(dict.Delete({"agents", "id"}));
@@ -180,6 +190,7 @@ TEST_P(Conformance, DeletedChildDoesNotComeBackWithItsName) {
 }
 
 TEST_P(Conformance, RenameMovesAnEntryToAFreeKey) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   TensorDict dict = Sample();
   ASSERT_OK(dict.Rename("obs", "state"));
   ASSERT_OK(dict.Rename("reward", {"next", "reward"}));
@@ -189,6 +200,7 @@ TEST_P(Conformance, RenameMovesAnEntryToAFreeKey) {
 }
 
 TEST_P(Conformance, RefusedRenameChangesNothing) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   TensorDict dict = Sample();
   EXPECT_ERROR(kAlreadyExists, "reward", dict.Rename("obs", "reward"));
   EXPECT_ERROR(kNotFound, "absent", dict.Rename("absent", "free"));
@@ -217,10 +229,21 @@ TEST_P(Conformance, LockRefusesChangesOfStructureAndAllowsWrites) {
   EXPECT_OK(dict.Write(Elements({4, 3}, Range(20, 32))));
   EXPECT_TRUE(Holds(dict, {4, 3}, Range(20, 32)));
   dict.Unlock();
-  EXPECT_OK(dict.Delete({"next", "obs"}));
+  EXPECT_EQ(dict.Delete({"next", "obs"}).ok(), !GetParam().structure_is_fixed);
+}
+
+TEST_P(Conformance, ChangeOfStructureHappensOrIsRefusedWhole) {
+  TensorDict dict = Sample();
+  const bool fixed = GetParam().structure_is_fixed;
+  EXPECT_NE(dict.Set({"a", "b"}, Iota({4, 3})).ok(), fixed);
+  EXPECT_NE(Must(dict.GetDict("next")).Rename("obs", "state").ok(), fixed);
+  EXPECT_NE(dict.Delete("reward").ok(), fixed);
+  EXPECT_EQ(KeysOf(dict),
+            fixed ? kSampleKeys : "obs next next/state agents agents/id a a/b");
 }
 
 TEST_P(Conformance, NamesReachChildrenAndFollowViews) {
+  if (GetParam().structure_is_fixed) GTEST_SKIP();
   constexpr std::nullopt_t kNone = std::nullopt;
   TensorDict dict = Sample();
   EXPECT_EQ(dict.names(), DimNames({kNone, kNone}));

@@ -1,6 +1,8 @@
 #include "tdict/testing/process.h"
 
 #include <linux/capability.h>
+#include <sched.h>
+#include <sys/mount.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -23,6 +25,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
 
 namespace tdict {
@@ -121,6 +124,31 @@ int Child::Kill() {
 }
 
 int RunInChild(absl::FunctionRef<void()> body) { return Child(body).Wait(); }
+
+void WithTmpfs(const std::filesystem::path& directory, std::string_view size,
+               absl::FunctionRef<void()> body) {
+  constexpr int kCannotMount = 77;
+  std::error_code ignored;
+  std::filesystem::create_directories(directory, ignored);
+  const int code = RunInChild([&] {
+    const std::string user = absl::StrCat("0 ", getuid(), " 1");
+    const std::string group = absl::StrCat("0 ", getgid(), " 1");
+    if (unshare(CLONE_NEWNS) != 0) {
+      if (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) _exit(kCannotMount);
+      std::ofstream("/proc/self/setgroups") << "deny";
+      std::ofstream("/proc/self/uid_map") << user;
+      std::ofstream("/proc/self/gid_map") << group;
+    }
+    if (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
+        mount("tmpfs", directory.c_str(), "tmpfs", 0,
+              absl::StrCat("size=", size).c_str()) != 0)
+      _exit(kCannotMount);
+    body();
+  });
+  if (code == kCannotMount)
+    GTEST_SKIP() << "this system allows no private mounts";
+  EXPECT_EQ(code, 0);
+}
 
 int CountDescriptors() {
   // One of them is the listing's own.

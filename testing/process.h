@@ -65,6 +65,11 @@ class Child {
 // EXPECT_EQ(RunInChild([&] { EXPECT_OK(...); }), 0);
 int RunInChild(absl::FunctionRef<void()> body);
 
+// Runs `body` in a child that alone sees an empty file system of `size` (such
+// as "1m") on `directory`. Skips the test where the system does not allow that.
+void WithTmpfs(const std::filesystem::path& directory, std::string_view size,
+               absl::FunctionRef<void()> body);
+
 // The open descriptors of this process.
 int CountDescriptors();
 

@@ -1,6 +1,7 @@
 // The conformance suite, over every kind of dict that needs no HDF5.
 #include "tdict/testing/conformance.h"
 
+#include <cstdint>
 #include <filesystem>
 #include <vector>
 
@@ -13,7 +14,9 @@
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tensordict/ops.h"
 #include "tdict/tensordict/share.h"
+#include "tdict/testing/dicts.h"
 #include "tdict/testing/matchers.h"
+#include "tdict/testing/process.h"
 
 namespace tdict {
 namespace {
@@ -71,6 +74,21 @@ absl::StatusOr<TensorDict> Concatenated(const TensorDict& plain,
   return LazyConcat(members);
 }
 
+// Each row is a directory, and at most two of them are open.
+absl::StatusOr<TensorDict> OnDemand(const TensorDict& plain, const Path& path) {
+  const int64_t rows = plain.batch_size()[0];
+  std::filesystem::create_directory(path);
+  for (int64_t row = 0; row < rows; ++row)
+    TDICT_RETURN_IF_ERROR(
+        SaveDirectory(Must(plain.Index({Slice(row, row + 1)})),
+                      path / std::to_string(row), {.sync = false}));
+  const auto open = [path](int64_t row) {
+    return OpenDirectory(path / std::to_string(row),
+                         {.access = Access::kReadWrite});
+  };
+  return LazyConcat(rows, open, {.max_open = 2});
+}
+
 INSTANTIATE_TEST_SUITE_P(
     Dicts, Conformance,
     ::testing::Values(DictKind{"Plain", Plain, true},
@@ -81,8 +99,48 @@ INSTANTIATE_TEST_SUITE_P(
                       DictKind{"Indexed", Indexed, true},
                       DictKind{"LazyStack0", LazilyStacked<0>},
                       DictKind{"LazyStack1", LazilyStacked<1>},
-                      DictKind{"LazyConcat", Concatenated}),
+                      DictKind{"LazyConcat", Concatenated},
+                      DictKind{.name = "OnDemand",
+                               .make = OnDemand,
+                               .structure_is_fixed = true}),
     ::testing::PrintToStringParamName());
+
+TEST(Refresh, MemberOfAStackOrConcatenationDoesNotShrink) {
+  const TempDir temp;
+  for (const bool stacked : {false, true}) {
+    const SaveOptions replace = {.if_exists = IfExists::kReplace};
+    ASSERT_OK(
+        SaveDirectory(Dict({9}, {{"x", Iota({9})}}), temp / "a", replace));
+    TensorDict member = Must(OpenDirectory(temp / "a"));
+    ASSERT_OK(
+        SaveDirectory(Dict({2}, {{"x", Iota({2})}}), temp / "a", replace));
+    {
+      const TensorDict all =
+          Must(stacked ? LazyStack({member}, 0) : LazyConcat({member}));
+      EXPECT_FALSE(RefreshDirectory(member, temp / "a").ok());
+      EXPECT_EQ(IntsAt(all, "x"), Range(0, 9));
+    }
+    EXPECT_OK(RefreshDirectory(member, temp / "a"));
+    EXPECT_EQ(IntsAt(member, "x"), Range(0, 2));
+  }
+}
+
+// A zero must not pass for a null pointer to a name.
+template <typename T>
+concept GetsZero =
+    requires(T dict) { dict.Get(0); } || requires(T dict) { dict.Get({0}); };
+template <typename T>
+concept GetsName = requires(T dict) { dict.Get("0"); };
+static_assert(GetsName<TensorDict> && !GetsZero<TensorDict>);
+
+// Nor may that make a braced list of numbers ambiguous.
+struct Overloaded {
+  void Take(const Key& key);
+  void Take(const Shape& shape);
+};
+template <typename T>
+concept TakesNumbers = requires(T overloaded) { overloaded.Take({1, 2}); };
+static_assert(TakesNumbers<Overloaded>);
 
 }  // namespace
 

@@ -70,6 +70,12 @@ int main(int argc, char** argv) {
                           {.compression = tdict::Compression::kDeflate}));
   tdict::Must(tdict::Save(tdict::SampleDict({.lazy_stacks = false}),
                           directory / "data.h5"));
+  // Version 2 of the HDF5 layout, which no other dict needs.
+  tdict::Must(
+      tdict::Save(tdict::Must(tdict::TensorDict::Create(
+                      {3}, {{"id", tdict::Must(tdict::NonTensor::PerElement(
+                                       {10, 20, 30}, {3}))}})),
+                  directory / "number_stack.h5"));
   tdict::Must(tdict::Save(tdict::Iota({2, 3}, tdict::DType::kFloat32),
                           directory / "data.npy"));
   // It has gone round, and its rows are one trajectory.

@@ -1,6 +1,4 @@
 // Whatever happens to a save, its path holds the old data or the new.
-#include <sched.h>
-#include <sys/mount.h>
 #include <unistd.h>
 
 #include <atomic>
@@ -8,7 +6,6 @@
 #include <filesystem>
 #include <fstream>
 #include <random>
-#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -169,19 +166,7 @@ TEST_P(SaveSafetyTest,
 }
 
 TEST_P(SaveSafetyTest, AFullDiskIsAnErrorThatLeavesNothingBehind) {
-  constexpr int kCannotMount = 77;
-  const int exit_code = RunInChild([&] {
-    const std::string user = absl::StrCat("0 ", getuid(), " 1");
-    const std::string group = absl::StrCat("0 ", getgid(), " 1");
-    if (unshare(CLONE_NEWNS) != 0) {
-      if (unshare(CLONE_NEWUSER | CLONE_NEWNS) != 0) _exit(kCannotMount);
-      std::ofstream("/proc/self/setgroups") << "deny";
-      std::ofstream("/proc/self/uid_map") << user;
-      std::ofstream("/proc/self/gid_map") << group;
-    }
-    if (mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) != 0 ||
-        mount("tmpfs", temp_.path().c_str(), "tmpfs", 0, "size=1m") != 0)
-      _exit(kCannotMount);
+  WithTmpfs(temp_.path(), "1m", [&] {
     const TensorDict big = Dict({}, {{"x", Iota({1 << 19})}});
     EXPECT_ERROR(kResourceExhausted, absl::StrCat(" ", path_.native()),
                  Save(big, path_));
@@ -191,9 +176,6 @@ TEST_P(SaveSafetyTest, AFullDiskIsAnErrorThatLeavesNothingBehind) {
     EXPECT_FALSE(Save(big, path_, kReplace).ok());
     EXPECT_EQ(VersionAt(path_), 1);
   });
-  if (exit_code == kCannotMount)
-    GTEST_SKIP() << "this system allows no private mounts";
-  EXPECT_EQ(exit_code, 0);
 }
 
 TEST(SaveTest, ADirectoryIsReplacedWhereASandboxForbidsRenameat2) {

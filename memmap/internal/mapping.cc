@@ -17,6 +17,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
+#include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/layout.h"
@@ -33,11 +34,15 @@ int64_t SystemMappingLimit() {
   if (known == 0) {
     constexpr int64_t kLinuxDefault = 65530;
     std::array<char, 32> text{};
-    const Fd fd(open("/proc/sys/vm/max_map_count", O_RDONLY | O_CLOEXEC));
+    const absl::StatusOr<File> file =
+        File::Open("/proc/sys/vm/max_map_count", O_RDONLY);
     int64_t limit = 0;
-    const bool found = fd.valid() &&
-                       read(fd.get(), text.data(), text.size() - 1) > 0 &&
-                       absl::SimpleAtoi(text.data(), &limit);
+    const bool found =
+        file.ok() &&
+        file->ReadPadded(
+                0, {reinterpret_cast<std::byte*>(text.data()), text.size() - 1})
+            .ok() &&
+        absl::SimpleAtoi(text.data(), &limit);
     known = found ? limit : kLinuxDefault;
   }
   return known;
@@ -132,6 +137,17 @@ absl::StatusOr<Storage> LoadFile(const File& file, const FileInfo& info,
   return Storage(std::move(mapping));
 }
 
+absl::Status CheckStillNamed(const Mapping& mapping) {
+  if (mapping.path.empty()) return absl::OkStatus();
+  const auto begin = reinterpret_cast<uintptr_t>(mapping.data);
+  return CurrentPath(
+             mapping.path, mapping.file,
+             absl::StrCat(
+                 "/proc/self/map_files/", absl::Hex(begin), "-",
+                 absl::Hex(begin + RoundUp(mapping.size, getpagesize()))))
+      .status();
+}
+
 absl::StatusOr<FileInfo> StatRegular(const File& file) {
   TDICT_ASSIGN_OR_RETURN(const FileInfo info, file.Stat());
   if (!info.is_regular())
@@ -151,15 +167,14 @@ absl::StatusOr<Storage> LoadFile(const std::filesystem::path& path,
 }
 
 absl::StatusOr<Storage> LoadHandler(const Handler& handler, Access access) {
-  struct stat info{};
-  if (fstat(handler.fd(), &info) != 0)
-    return ErrnoError(errno, "find", "shared memory");
+  TDICT_ASSIGN_OR_RETURN(const FileInfo info,
+                         Stat(handler.fd(), "shared memory"));
   auto mapping = std::make_shared<Mapping>(access);
   if (const int error = MapInto(*mapping, handler.fd(), handler.size())) {
     return error == ENOMEM ? TooManyMappings("shared memory")
                            : ErrnoError(error, "map", "shared memory");
   }
-  mapping->file = {.device = info.st_dev, .inode = info.st_ino};
+  mapping->file = info.id;
   if (access != Access::kCopyOnWrite) mapping->handler = handler;
   return Storage(std::move(mapping));
 }

@@ -8,6 +8,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tdict/memmap/handler.h"
 #include "tdict/memmap/internal/file.h"
@@ -29,6 +30,9 @@ struct Mapping final : Backing {
 
 // Null unless the storage is mapped.
 const Mapping* MappingOf(const Storage& storage);
+
+// Refuses a mapping whose file has been replaced or deleted.
+absl::Status CheckStillNamed(const Mapping& mapping);
 
 // The first `size` bytes of a regular file that `info` describes, and that has
 // at least as many. `file` must have been opened by its absolute path, with

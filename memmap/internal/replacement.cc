@@ -1,52 +1,28 @@
 #include "tdict/memmap/internal/replacement.h"
 
-#include <sys/file.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <climits>
-#include <cstddef>
-#include <cstdint>
 #include <cstdio>
 #include <filesystem>
 #include <string>
-#include <system_error>
+#include <string_view>
 #include <utility>
+#include <vector>
 
-#include "absl/crc/crc32c.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
 #include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string WorkPath(const fs::path& target) {
-  std::string name = target.filename().string();
-  constexpr size_t kLongest = NAME_MAX - 32;
-  if (name.size() > kLongest) {
-    name = absl::StrCat(
-        name.substr(0, kLongest),
-        absl::Hex(static_cast<uint32_t>(absl::ComputeCrc32c(name))));
-  }
-  return (target.parent_path() / absl::StrCat(".", name, ".tdict-save"))
-      .string();
-}
-
-absl::Status RemoveTree(const std::string& path) {
-  std::error_code error;
-  fs::remove_all(path, error);
-  return error ? ErrnoError(error.value(), "remove", path) : absl::OkStatus();
-}
-
-absl::Status Rename(const std::string& from, const std::string& to) {
-  return Perform("rename", to,
-                 [&] { return rename(from.c_str(), to.c_str()); });
-}
 
 int RenameWith(unsigned flag, const std::string& from, const std::string& to) {
   return Attempt("renameat2", [&] {
@@ -61,22 +37,6 @@ bool IsUnsupported(int error) {
          error == EPERM;
 }
 
-absl::Status SyncDirectory(const fs::path& path) {
-  TDICT_ASSIGN_OR_RETURN(const File directory,
-                         File::Open(path.string(), O_RDONLY | O_DIRECTORY));
-  return directory.Sync();
-}
-
-absl::Status MakeDirectories(const fs::path& path, bool sync) {
-  if (!absl::IsNotFound(Stat(path.string()).status())) return absl::OkStatus();
-  TDICT_RETURN_IF_ERROR(MakeDirectories(path.parent_path(), sync));
-  const int error =
-      Attempt("make directory", [&] { return mkdir(path.c_str(), 0777); });
-  if (error != 0 && error != EEXIST)
-    return ErrnoError(error, "make directory", path.native());
-  return sync ? SyncDirectory(path.parent_path()) : absl::OkStatus();
-}
-
 absl::Status Taken(const std::string& path) {
   return AlreadyExists(Printable(path),
                        " exists; to overwrite it, use IfExists::kReplace");
@@ -84,155 +44,131 @@ absl::Status Taken(const std::string& path) {
 
 }  // namespace
 
-Replacement::Replacement(std::string target, const Options& options)
-    : target_(std::move(target)), work_(WorkPath(target_)), options_(options) {}
-
-std::string Replacement::DisplacedPath(const std::string& target) {
-  std::error_code error;
-  const fs::path resolved = fs::weakly_canonical(target, error);
-  return WorkPath(error ? fs::path(target) : resolved) + "/old";
-}
-
 absl::StatusOr<Replacement> Replacement::Begin(const fs::path& target,
                                                const Options& options) {
   TDICT_ASSIGN_OR_RETURN(const std::string absolute, AbsolutePath(target));
-  std::error_code error;
-  fs::path resolved = fs::weakly_canonical(absolute, error);
-  if (error) return ErrnoError(error.value(), "find", absolute);
-  if (!resolved.has_filename()) resolved = resolved.parent_path();
-  TDICT_RETURN_IF_ERROR(MakeDirectories(resolved.parent_path(), options.sync));
-
-  Replacement replacement(resolved.string(), options);
-  TDICT_RETURN_IF_ERROR(
-      Annotate(replacement.Lock(), "saving ", Printable(absolute)));
-  TDICT_RETURN_IF_ERROR(replacement.ClearLeftovers());
-  const absl::StatusOr<FileInfo> old = Stat(replacement.target_);
-  if (absl::IsNotFound(old.status())) return replacement;
-  TDICT_RETURN_IF_ERROR(old.status());
-  const bool directory = options.kind == Kind::kDirectory;
-  if (directory ? !old->is_directory() : !old->is_regular()) {
-    return AlreadyExists(Printable(absolute), " exists and is not a ",
-                         directory ? "directory" : "regular file",
-                         ", so it is never replaced");
-  }
-  replacement.replaces_ = !directory || !fs::is_empty(resolved, error);
-  if (replacement.replaces_ && options.if_exists == IfExists::kFail)
-    return Taken(absolute);
+  TDICT_ASSIGN_OR_RETURN(
+      PathLock lock,
+      Annotate(PathLock::Take(absolute, {.make_parents = true,
+                                         .sync = options.sync,
+                                         .nested = options.nested}),
+               "saving ", Printable(absolute)));
+  Replacement replacement(std::move(lock), options);
+  TDICT_RETURN_IF_ERROR(replacement.Inspect(absolute));
   return replacement;
 }
 
-absl::Status Replacement::Lock() {
-  const std::string path = work_ + "/lock";
-  while (true) {
-    const int made =
-        Attempt("make directory", [&] { return mkdir(work_.c_str(), 0777); });
-    if (made != 0 && made != EEXIST)
-      return ErrnoError(made, "make directory", work_);
-    struct stat work{};
-    if (made == EEXIST && lstat(work_.c_str(), &work) == 0 &&
-        !S_ISDIR(work.st_mode))
-      return ErrnoError(ENOTDIR, "use", work_);
-    int fd = -1;
-    const int opened = Attempt("create", [&] {
-      return fd = open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC | O_NOFOLLOW,
-                       0666);
-    });
-    // Another save has just finished, and removed the directory.
-    if (opened == ENOENT && !Stat(work_).ok() &&
-        Stat(fs::path(work_).parent_path().string()).ok())
-      continue;
-    if (opened == ENOENT && Stat(work_).ok()) continue;
-    if (opened != 0) {
-      rmdir(work_.c_str());
-      return ErrnoError(opened, "create", path);
-    }
-    Fd lock(fd);
-    // Where the file system has no locks, saves of one path must not overlap.
-    while (flock(fd, LOCK_EX) != 0 && errno == EINTR) {
-    }
-    struct stat held{};
-    struct stat named{};
-    if (fstat(fd, &held) != 0) return ErrnoError(errno, "find", path);
-    if (stat(path.c_str(), &named) == 0 && named.st_ino == held.st_ino) {
-      lock_ = std::move(lock);
-      return absl::OkStatus();
-    }
+absl::Status Replacement::Inspect(const std::string& name) {
+  const absl::StatusOr<FileInfo> old = Stat(target());
+  if (absl::IsNotFound(old.status())) return absl::OkStatus();
+  TDICT_RETURN_IF_ERROR(old.status());
+  const bool directory = options_.kind == Kind::kDirectory;
+  if (directory ? !old->is_directory() : !old->is_regular()) {
+    return AlreadyExists(Printable(name), " exists and is not a ",
+                         directory ? "directory" : "regular file",
+                         ", so it is never replaced");
   }
+  TDICT_ASSIGN_OR_RETURN(const bool empty, directory ? IsEmpty() : false);
+  replaces_ = !empty;
+  if (replaces_ && options_.if_exists == IfExists::kFail) return Taken(name);
+  if (replaces_ && (old->is_mount_point || lock_.is_inside())) {
+    return Precondition(
+        "cannot replace ", Printable(name), " in one step, because ",
+        old->is_mount_point ? "it is a mount point" : "its parent is read-only",
+        directory ? "; save to a path inside it, or empty it first"
+                  : "; mount its directory instead");
+  }
+  TDICT_ASSIGN_OR_RETURN(permissions_, Permissions::Of(target()));
+  return absl::OkStatus();
 }
 
-absl::Status Replacement::ClearLeftovers() const {
-  const std::string old = work_ + "/old";
-  if (Stat(old).ok()) {
-    // It may be the only copy. It goes only once the target is known to exist.
-    if (!Stat(target_).ok()) {
-      TDICT_RETURN_IF_ERROR(Rename(old, target_));
-    } else {
-      // Under this name, a half-removed tree is never taken for the old data.
-      TDICT_RETURN_IF_ERROR(RemoveTree(staged_path()));
-      TDICT_RETURN_IF_ERROR(Rename(old, staged_path()));
-    }
-  }
-  return RemoveTree(staged_path());
-}
-
-Replacement::~Replacement() {
-  if (!lock_.valid()) return;
-  ClearLeftovers().IgnoreError();
-  unlink((work_ + "/lock").c_str());
-  // A forked child may hold the descriptor too, so closing it is not enough.
-  flock(lock_.get(), LOCK_UN);
-  lock_ = Fd();
-  rmdir(work_.c_str());
+absl::StatusOr<bool> Replacement::IsEmpty() const {
+  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                         ListDirectory(target()));
+  return std::ranges::all_of(names, [&](const std::string& name) {
+    return lock_.is_inside() && (name == ".tdict-save" || name == "lost+found");
+  });
 }
 
 absl::StatusOr<File> Replacement::CreateStaged() const {
   const std::string path = staged_path();
   const bool directory = options_.kind == Kind::kDirectory;
   if (directory)
-    TDICT_RETURN_IF_ERROR(Perform("make directory", target_,
+    TDICT_RETURN_IF_ERROR(Perform("make directory", target(),
                                   [&] { return mkdir(path.c_str(), 0777); }));
   const int flags = O_CLOEXEC | (directory ? O_RDONLY | O_DIRECTORY
                                            : O_RDWR | O_CREAT | O_EXCL);
   int fd = -1;
-  TDICT_RETURN_IF_ERROR(Perform(
-      "create", target_, [&] { return fd = open(path.c_str(), flags, 0666); }));
-  File staged(Fd(fd), target_);
-  // Private data stays private. File systems without modes refuse, harmlessly.
-  if (const absl::StatusOr<FileInfo> old = Stat(target_); old.ok())
-    fchmod(fd, (old->mode & 07777) | (directory ? S_IRWXU : 0));
+  TDICT_RETURN_IF_ERROR(Perform("create", target(), [&] {
+    return fd = open(path.c_str(), flags, 0666);
+  }));
+  File staged(Fd(fd), target());
+  // The files in a directory may be private, so it is closed until they are.
+  if (permissions_)
+    (directory ? permissions_->With(S_IRWXU, S_IRWXG | S_IRWXO) : *permissions_)
+        .ApplyTo(staged);
   return staged;
+}
+
+absl::Status Replacement::MoveEntries(std::string_view last_entry) const {
+  TDICT_ASSIGN_OR_RETURN(const bool empty, IsEmpty());
+  if (!empty) return Taken(target());
+  TDICT_ASSIGN_OR_RETURN(std::vector<std::string> names,
+                         ListDirectory(staged_path()));
+  std::ranges::partition(
+      names, [&](const std::string& name) { return name != last_entry; });
+  // With this list, a later turn can take back what was moved.
+  TDICT_ASSIGN_OR_RETURN(const File list,
+                         File::Open(lock_.names_path(), O_WRONLY | O_CREAT));
+  TDICT_RETURN_IF_ERROR(list.WriteAt(0, BytesOf(absl::StrJoin(names, "/"))));
+  if (options_.sync) TDICT_RETURN_IF_ERROR(list.Sync());
+  for (const std::string& name : names) {
+    if (options_.sync && name == names.back())
+      TDICT_RETURN_IF_ERROR(SyncDirectory(target()));
+    TDICT_RETURN_IF_ERROR(Rename(absl::StrCat(staged_path(), "/", name),
+                                 absl::StrCat(target(), "/", name)));
+  }
+  return options_.sync ? SyncDirectory(target()) : absl::OkStatus();
 }
 
 absl::Status Replacement::MoveToFreeName() const {
   // rename() itself refuses to put a directory over anything but an empty one.
-  if (options_.kind == Kind::kDirectory) return Rename(staged_path(), target_);
-  int error = RenameWith(RENAME_NOREPLACE, staged_path(), target_);
+  if (options_.kind == Kind::kDirectory) return Rename(staged_path(), target());
+  int error = RenameWith(RENAME_NOREPLACE, staged_path(), target());
   if (IsUnsupported(error))
     error = Attempt(
-        "link", [&] { return link(staged_path().c_str(), target_.c_str()); });
+        "link", [&] { return link(staged_path().c_str(), target().c_str()); });
   if (IsUnsupported(error))
-    return Stat(target_).ok() ? Taken(target_) : Rename(staged_path(), target_);
-  if (error == EEXIST) return Taken(target_);
-  return error == 0 ? absl::OkStatus() : ErrnoError(error, "rename", target_);
+    return Stat(target()).ok() ? Taken(target())
+                               : Rename(staged_path(), target());
+  if (error == EEXIST) return Taken(target());
+  return error == 0 ? absl::OkStatus() : ErrnoError(error, "rename", target());
 }
 
 absl::Status Replacement::ExchangeDirectories() const {
-  const int error = RenameWith(RENAME_EXCHANGE, staged_path(), target_);
+  const int error = RenameWith(RENAME_EXCHANGE, staged_path(), target());
   if (error == 0) return absl::OkStatus();
-  if (!IsUnsupported(error)) return ErrnoError(error, "replace", target_);
-  TDICT_RETURN_IF_ERROR(Rename(target_, work_ + "/old"));
-  return Rename(staged_path(), target_);
+  if (!IsUnsupported(error)) return ErrnoError(error, "replace", target());
+  TDICT_RETURN_IF_ERROR(Rename(target(), lock_.displaced_path()));
+  return Rename(staged_path(), target());
 }
 
-absl::Status Replacement::Commit() {
+absl::Status Replacement::Commit(std::string_view last_entry) {
+  if (lock_.is_inside()) return MoveEntries(last_entry);
+  if (permissions_ && options_.kind == Kind::kDirectory) {
+    TDICT_ASSIGN_OR_RETURN(const File staged,
+                           File::Open(staged_path(), O_RDONLY | O_DIRECTORY));
+    // Moving a directory to another parent takes the right to write to it.
+    permissions_->With(S_IRWXU).ApplyTo(staged);
+  }
   if (!replaces_) {
     TDICT_RETURN_IF_ERROR(MoveToFreeName());
   } else {
     TDICT_RETURN_IF_ERROR(options_.kind == Kind::kDirectory
                               ? ExchangeDirectories()
-                              : Rename(staged_path(), target_));
+                              : Rename(staged_path(), target()));
   }
-  return options_.sync ? SyncDirectory(fs::path(target_).parent_path())
+  return options_.sync ? SyncDirectory(fs::path(target()).parent_path())
                        : absl::OkStatus();
 }
 

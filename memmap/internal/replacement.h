@@ -5,24 +5,22 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
+#include <string_view>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tdict/memmap/internal/file.h"
+#include "tdict/memmap/internal/path_lock.h"
+#include "tdict/memmap/internal/permissions.h"
 #include "tdict/memmap/map_options.h"
 
 namespace tdict::internal {
 
-// The new content is built in a work directory beside the target,
-// `.NAME.tdict-save`:
-//
-//   lock  locked while a save is under way, so that saves of one path take
-//   turns new   what is being built old   the target, between two renames,
-//   where directories cannot be exchanged
-//
-// The destructor removes the work directory, and so does the next save if this
-// process dies.
+// The new content is built in the work directory of a PathLock, and takes the
+// permissions of what it replaces.
 class Replacement {
  public:
   enum class Kind : uint8_t { kFile, kDirectory };
@@ -33,6 +31,8 @@ class Replacement {
     // Whether Commit() makes the new name survive a power failure. The caller
     // syncs the content.
     bool sync = true;
+    // Whether the caller holds the PathLock of a directory around the target.
+    bool nested = false;
   };
 
   // Makes missing parent directories. If `target` is a symbolic link, what it
@@ -40,41 +40,37 @@ class Replacement {
   static absl::StatusOr<Replacement> Begin(const std::filesystem::path& target,
                                            const Options& options);
 
-  // Where the old directory is if a save of `target` is, or died, between its
-  // two renames.
-  static std::string DisplacedPath(const std::string& target);
-
-  Replacement(Replacement&&) = default;
-  Replacement& operator=(Replacement&&) = delete;
-  ~Replacement();
-
   // Absolute, with links resolved.
-  const std::string& target() const { return target_; }
+  const std::string& target() const { return lock_.target(); }
   bool replaces() const { return replaces_; }
 
   // Where the caller builds the content. Nothing is there at first.
-  std::string staged_path() const { return work_ + "/new"; }
+  std::string staged_path() const { return lock_.staged_path(); }
 
   // Creates and opens the empty file or directory there. Errors call it by the
   // target's name.
   absl::StatusOr<File> CreateStaged() const;
 
   // After an error the target is as it was, unless only the last sync failed.
-  absl::Status Commit();
+  //
+  // An empty directory that cannot be replaced is filled entry by entry. Then
+  // `last_entry`, by which readers know that the rest is there, moves last.
+  absl::Status Commit(std::string_view last_entry = "");
 
  private:
-  Replacement(std::string target, const Options& options);
+  Replacement(PathLock lock, const Options& options)
+      : lock_(std::move(lock)), options_(options) {}
 
-  absl::Status Lock();
-  absl::Status ClearLeftovers() const;
+  absl::Status Inspect(const std::string& name);
+  absl::StatusOr<bool> IsEmpty() const;
   absl::Status MoveToFreeName() const;
+  absl::Status MoveEntries(std::string_view last_entry) const;
   absl::Status ExchangeDirectories() const;
 
-  std::string target_;
-  std::string work_;
+  PathLock lock_;
   Options options_;
-  Fd lock_;
   bool replaces_ = false;
+  std::optional<Permissions> permissions_;
 };
 
 }  // namespace tdict::internal

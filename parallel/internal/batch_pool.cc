@@ -26,7 +26,7 @@ absl::StatusOr<TensorDict> LayOut(const TensorDict& model, int64_t rows,
                                   const Storage& block, int64_t& offset) {
   const MemoryBackend& memory = *MemoryBackend::Of(model);
   return memory.Derive(
-      WithSize(model.batch_size(), 0, rows), memory.names,
+      WithSize(model.batch_size(), 0, rows), memory.names(),
       [&](size_t i) -> absl::StatusOr<Entry> {
         if (const auto* child = memory.entry(i).As<TensorDict>())
           return LayOut(*child, rows, block, offset);

@@ -23,6 +23,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "tdict/memmap/internal/mapping.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/status_macros.h"
 
@@ -117,6 +118,8 @@ absl::Status ReplayControl::Admit(int64_t count) {
              std::atomic_ref(header_->writers).fetch_add(1) %
                  (kLapped - kFull - 1);
     }));
+    // A save may have replaced the buffer just before the lease was taken.
+    TDICT_RETURN_IF_ERROR(CheckNotDeleted());
   }
   if (overwrites_) return absl::OkStatus();
   const std::atomic_ref admitted(header_->admitted);
@@ -176,14 +179,29 @@ void ReplayControl::Commit(const Ticket& ticket) {
 }
 
 // A reader cannot say that it waits, since it may be unable to write.
-void ReplayControl::Announce() {
+absl::Status ReplayControl::Announce() {
   const int64_t tick =
       std::chrono::steady_clock::now().time_since_epoch() / kTick;
-  if (announced_tick_.load(std::memory_order_relaxed) == tick) return;
+  if (announced_tick_.load(std::memory_order_relaxed) == tick)
+    return absl::OkStatus();
+  TDICT_RETURN_IF_ERROR(CheckNotDeleted());
   announced_tick_.store(tick, std::memory_order_relaxed);
   std::atomic_ref(header_->announcements).fetch_add(1);
   syscall(SYS_futex, &header_->announcements, FUTEX_WAKE,
           std::numeric_limits<int>::max());
+  return absl::OkStatus();
+}
+
+absl::Status ReplayControl::CheckNotDeleted() const {
+  const std::string& path = MappingOf(storage_)->path;
+  // Counting links is quicker than finding a path, and allocates nothing.
+  if (path.empty() ||
+      lease_.file().Stat().value_or(FileInfo{.links = 1}).links > 0)
+    return absl::OkStatus();
+  return Precondition(
+      Printable(path),
+      " was deleted or replaced after it was opened, "
+      "so the rows that are appended are lost; open the buffer again");
 }
 
 ReplayControl::Range ReplayControl::Ids() const {

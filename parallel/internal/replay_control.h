@@ -64,8 +64,9 @@ class ReplayControl {
   // Takes the next id, and hides the row that was in its slot.
   Ticket Claim(int64_t previous);
   void Commit(const Ticket& ticket);
-  // Lets those in Wait() see what was committed.
-  void Announce();
+  // Lets those in Wait() see what was committed. Refuses if the buffer's files
+  // are found to have been deleted.
+  absl::Status Announce();
 
   // Reading. A copy of a row is whole if Holds() was true before it was made,
   // and its id is at least OldestIntact() after.
@@ -126,6 +127,7 @@ class ReplayControl {
   }
 
   int64_t NextId() const;
+  absl::Status CheckNotDeleted() const;
 
   Storage storage_;
   Header* header_;

@@ -164,10 +164,10 @@ void RowLayout::Read(absl::Span<const int64_t> slots, const TensorDict& out,
 
 absl::StatusOr<TensorDict> RowLayout::Allocate(Dims leading) const {
   const MemoryBackend& model = *MemoryBackend::Of(rows_);
-  DimNames names = model.names;
+  DimNames names = model.names();
   if (!names.empty())
     names.insert(names.begin(), leading.size() - 1, std::nullopt);
-  return model.Derive(Concat(leading, Dims(model.batch_size).subspan(1)),
+  return model.Derive(Concat(leading, Dims(model.batch_size()).subspan(1)),
                       std::move(names), [&](size_t i) -> absl::StatusOr<Entry> {
                         const Member& member = members_[i];
                         if (member.child)

@@ -19,7 +19,7 @@ WorkerThreads::~WorkerThreads() { Abandon(); }
 
 bool WorkerThreads::Reaches(const TensorDict& dict) const {
   // HDF5 takes writes one at a time anyway, and takes them fastest in order.
-  return dict.backend().kind != Backend::Kind::kHdf5;
+  return !dict.backend().capabilities().in_one_file;
 }
 
 absl::Status WorkerThreads::Assign(Assignment assignment) {

@@ -14,6 +14,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "tdict/tensor/internal/errors.h"
+#include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {
 namespace {
@@ -67,27 +68,32 @@ absl::Status WriterLease::Acquire(absl::FunctionRef<uint32_t()> propose) {
   // This opens the same file anew, whether or not it has a name.
   std::array<char, 32> path{};
   absl::SNPrintF(path.data(), path.size(), "/proc/self/fd/%d", file_.fd());
-  Fd own(open(path.data(), O_RDWR | O_CLOEXEC));
-  if (!own.valid())
-    return ErrnoError(errno, "reopen through /proc", file_.path());
-
+  int fd = -1;
+  TDICT_RETURN_IF_ERROR(Perform("reopen through /proc", file_.path(), [&] {
+    return fd = open(path.data(), O_RDWR | O_CLOEXEC);
+  }));
+  Fd own(fd);
   constexpr int kAttempts = 1 << 16;
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
+  int error = EAGAIN;
+  for (int attempt = 0;
+       attempt < kAttempts && (error == EAGAIN || error == EACCES); ++attempt) {
     const uint32_t proposed = propose();
     flock lock = LockOn(proposed);
-    if (fcntl(own.get(), F_OFD_SETLK, &lock) == 0) {
+    error = Attempt("lock", [&] { return fcntl(fd, F_OFD_SETLK, &lock); });
+    if (error == 0) {
       lock_ = std::move(own);
       number_.store(proposed, std::memory_order_release);
       return absl::OkStatus();
     }
-    if (errno != EAGAIN && errno != EACCES && errno != EINTR) break;
   }
-  return ErrnoError(errno, "lock", file_.path());
+  return ErrnoError(error, "lock", file_.path());
 }
 
 bool WriterLease::IsAlive(uint32_t writer) const {
   flock lock = LockOn(writer);
-  return fcntl(file_.fd(), F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+  return Attempt("find lock",
+                 [&] { return fcntl(file_.fd(), F_OFD_GETLK, &lock); }) != 0 ||
+         lock.l_type != F_UNLCK;
 }
 
 }  // namespace tdict::internal

@@ -22,6 +22,8 @@ class WriterLease {
   WriterLease& operator=(const WriterLease&) = delete;
   ~WriterLease();
 
+  const File& file() const { return file_; }
+
   // This process's number, or 0 until Acquire() has succeeded in it.
   uint32_t number() const { return number_.load(std::memory_order_acquire); }
   // Takes the first free number that `propose` gives.

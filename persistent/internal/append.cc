@@ -2,12 +2,12 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <limits>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "tdict/persistent/internal/checksums.h"
 #include "tdict/persistent/internal/writer.h"
@@ -32,6 +32,7 @@ class Appending {
       if (!rows.Contains(key))
         return Invalid("the rows lack the key ", Quote(key));
     }
+    TDICT_RETURN_IF_ERROR(CheckOnlyOnce(group->id()));
     groups_.push_back(group);
     return ForEachEntry(rows, [&](const std::string& name, const Entry& entry) {
       const absl::Status status = AddMember(group, name, entry);
@@ -45,8 +46,10 @@ class Appending {
     for (const auto& [group, name, rows] : leaves_) {
       TDICT_ASSIGN_OR_RETURN(const Member member, group->Find(name));
       TDICT_ASSIGN_OR_RETURN(
-          const Id copy, member.leaf->PrepareAppend(group->batch_size(), rows,
-                                                    Phase::kCommit));
+          const Id copy,
+          member.leaf->PrepareAppend(
+              group->batch_size(), rows, [](bool) { return absl::OkStatus(); },
+              Phase::kCommit));
       if (copy.valid()) TDICT_RETURN_IF_ERROR(group->Restore(name, copy));
     }
     return absl::OkStatus();
@@ -61,9 +64,7 @@ class Appending {
           member.leaf->Append(group->batch_size(), rows, count_));
     }
     for (const std::shared_ptr<Group>& group : groups_)
-      TDICT_RETURN_IF_ERROR(group->SetBatch(
-          WithSize(group->batch_size(), 0, group->batch_size()[0] + count_),
-          group->names()));
+      TDICT_RETURN_IF_ERROR(group->Grow(count_));
     return absl::OkStatus();
   }
 
@@ -73,6 +74,15 @@ class Appending {
     std::string name;
     Entry rows;
   };
+
+  absl::Status CheckOnlyOnce(hid_t object) {
+    const LibraryLock lock;
+    TDICT_ASSIGN_OR_RETURN(std::string identity, IdentityOf(object));
+    if (objects_.insert(std::move(identity)).second) return absl::OkStatus();
+    return Precondition(
+        "it is a link to an entry that has another key too, and cannot take "
+        "the rows of both");
+  }
 
   absl::Status AddMember(const std::shared_ptr<Group>& group,
                          const std::string& name, Entry rows) {
@@ -87,9 +97,15 @@ class Appending {
     if (const auto* values = rows.As<NonTensor>();
         values != nullptr && values->is_uniform())
       rows = NonTensorAccess::Uniform(values->at(0), batch_size);
+    const auto check = [&](bool keeps_type) {
+      return group->CheckRestorable(name, keeps_type);
+    };
     TDICT_RETURN_IF_ERROR(
-        member.leaf->PrepareAppend(group->batch_size(), rows, Phase::kCheck)
+        member.leaf
+            ->PrepareAppend(group->batch_size(), rows, check, Phase::kCheck)
             .status());
+    if (rows.kind() != EntryKind::kOpaque)
+      TDICT_RETURN_IF_ERROR(CheckOnlyOnce(member.leaf->object()));
     TDICT_RETURN_IF_ERROR(CheckFits(rows, batch_size));
     leaves_.push_back({group, name, std::move(rows)});
     return absl::OkStatus();
@@ -98,6 +114,7 @@ class Appending {
   int64_t count_;
   std::vector<std::shared_ptr<Group>> groups_;
   std::vector<LeafRows> leaves_;
+  absl::flat_hash_set<std::string> objects_;
 };
 
 // A group with no entries and no rows takes the structure of its first rows.
@@ -129,8 +146,7 @@ absl::Status AppendFirst(Group& group, const TensorDict& rows) {
 absl::Status AppendRows(const std::shared_ptr<Group>& group,
                         const TensorDict& rows) {
   const int64_t count = rows.batch_size()[0];
-  if (count > std::numeric_limits<int64_t>::max() - group->batch_size()[0])
-    return Invalid(count, " more rows are too many");
+
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> keys, group->Keys());
   if (keys.empty() && group->batch_size()[0] == 0)
     return AppendFirst(*group, rows);

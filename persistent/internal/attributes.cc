@@ -75,17 +75,18 @@ absl::StatusOr<Value> Decode(const Attribute& attribute,
   return Nest(std::move(items), shape);
 }
 
-absl::StatusOr<std::vector<std::string>> UserAttributeNames(hid_t object) {
+absl::StatusOr<std::vector<std::string>> UserAttributeNames(
+    hid_t object, H5_index_t order = H5_INDEX_NAME) {
   std::vector<std::string> names;
   const H5A_operator2_t add = [](hid_t, const char* name, const H5A_info_t*,
                                  void* list) -> herr_t {
-    if (!std::string_view(name).starts_with(kReservedPrefix))
+    if (const std::string_view text = name;
+        !text.starts_with(kReservedPrefix) && text != kStackAttribute)
       static_cast<std::vector<std::string>*>(list)->emplace_back(name);
     return 0;
   };
   TDICT_RETURN_IF_ERROR(Check(
-      H5Aiterate2(object, H5_INDEX_NAME, H5_ITER_INC, nullptr, add, &names),
-      kReading));
+      H5Aiterate2(object, order, H5_ITER_INC, nullptr, add, &names), kReading));
   return names;
 }
 
@@ -97,6 +98,14 @@ absl::Status Create(hid_t object, const std::string& name, const Id& type,
                              kWriting));
   if (H5Sget_simple_extent_npoints(space.get()) == 0) return absl::OkStatus();
   return Check(H5Awrite(attribute.get(), type.get(), data), kWriting);
+}
+
+absl::Status Write(hid_t object, const std::string& name,
+                   const Literal& literal) {
+  TDICT_ASSIGN_OR_RETURN(const Id type, literal.MakeType());
+  TDICT_ASSIGN_OR_RETURN(const Id space, MakeSpace(literal.shape()));
+  TDICT_RETURN_IF_ERROR(RemoveAttribute(object, name));
+  return Create(object, name, type, space, literal.bytes().data());
 }
 
 }  // namespace
@@ -145,13 +154,16 @@ absl::Status CheckAttribute(const Value& value) {
 
 absl::Status WriteAttribute(hid_t object, const std::string& name,
                             const Value& value) {
+  // A string of variable length lies in the global heap, which has no checksum,
+  // and where damage can make HDF5 loop for ever. Ours go there only if an old
+  // object header has no room for them.
+  const auto* text = value.As<std::string>();
+  if (text != nullptr && name.starts_with(kReservedPrefix) &&
+      Write(object, name, Literal::FixedText(*text)).ok())
+    return absl::OkStatus();
   const std::optional<Literal> literal =
       Literal::Of(value, Literal::Form::kNative);
-  if (!literal) return CheckAttribute(value);
-  TDICT_ASSIGN_OR_RETURN(const Id type, literal->MakeType());
-  TDICT_ASSIGN_OR_RETURN(const Id space, MakeSpace(literal->shape()));
-  TDICT_RETURN_IF_ERROR(RemoveAttribute(object, name));
-  return Create(object, name, type, space, literal->bytes().data());
+  return literal ? Write(object, name, *literal) : CheckAttribute(value);
 }
 
 absl::Status RemoveAttribute(hid_t object, const std::string& name) {
@@ -160,8 +172,12 @@ absl::Status RemoveAttribute(hid_t object, const std::string& name) {
 }
 
 absl::Status CopyUserAttributes(hid_t from, hid_t to) {
-  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
-                         UserAttributeNames(from));
+  // Not every object records the order in which they were made.
+  absl::StatusOr<std::vector<std::string>> listed =
+      UserAttributeNames(from, H5_INDEX_CRT_ORDER);
+  TDICT_ASSIGN_OR_RETURN(
+      const std::vector<std::string> names,
+      listed.ok() ? std::move(listed) : UserAttributeNames(from));
   for (const std::string& name : names) {
     TDICT_ASSIGN_OR_RETURN(const Attribute attribute,
                            Attribute::Open(from, name));
@@ -179,6 +195,27 @@ absl::Status CopyUserAttributes(hid_t from, hid_t to) {
     TDICT_RETURN_IF_ERROR(status);
   }
   return absl::OkStatus();
+}
+
+absl::Status CopyEncoding(hid_t from, hid_t to) {
+  for (const char* name :
+       {kDTypeAttribute, kEncodingAttribute, kStackAttribute}) {
+    TDICT_ASSIGN_OR_RETURN(const Value value, ReadAttribute(from, name));
+    if (!value.is_null())
+      TDICT_RETURN_IF_ERROR(WriteAttribute(to, name, value));
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<bool> HasReferenceAttribute(hid_t object) {
+  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                         UserAttributeNames(object));
+  for (const std::string& name : names) {
+    TDICT_ASSIGN_OR_RETURN(const Attribute attribute,
+                           Attribute::Open(object, name));
+    if (H5Tdetect_class(attribute.type.get(), H5T_REFERENCE) > 0) return true;
+  }
+  return false;
 }
 
 Value ListOf(absl::Span<const int64_t> sizes) {

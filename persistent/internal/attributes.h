@@ -26,14 +26,23 @@ inline constexpr const char* kEncodingAttribute = "tdict.encoding";
 inline constexpr const char* kRaggedAxisAttribute = "tdict.ragged_axis";
 inline constexpr const char* kEmptyShapeAttribute = "tdict.empty_shape";
 inline constexpr const char* kChecksumAttribute = "tdict.crc32c";
-inline constexpr int64_t kFormatVersion = 1;
+inline constexpr const char* kMetadataChecksumAttribute = "tdict.meta_crc32c";
+// Python tensordict's: the shape of a dataset that has a value for each
+// element.
+inline constexpr const char* kStackAttribute = "__tensordict_stack__";
+
+// A group is in the first version of our layout, unless it holds a number for
+// each element in Python's form, which a reader of that would take for one
+// list.
+inline constexpr int64_t kFirstVersion = 1;
+inline constexpr int64_t kNumberStackVersion = 2;
 
 bool HasAttribute(hid_t object, const std::string& name);
 
 // Null if there is none.
 absl::StatusOr<Value> ReadAttribute(hid_t object, const std::string& name);
 
-// All but ours, sorted by name.
+// All but ours and kStackAttribute, sorted by name.
 absl::StatusOr<Value::Object> ReadUserAttributes(hid_t object);
 
 // Refuses a value that WriteAttribute() cannot store.
@@ -44,8 +53,13 @@ absl::Status WriteAttribute(hid_t object, const std::string& name,
 // An absent one is ignored.
 absl::Status RemoveAttribute(hid_t object, const std::string& name);
 
-// Copies all but ours, each with its own datatype.
+// Copies those that ReadUserAttributes() gives, each with its own datatype.
 absl::Status CopyUserAttributes(hid_t from, hid_t to);
+// Copies those that say how to read a dataset.
+absl::Status CopyEncoding(hid_t from, hid_t to);
+
+// Whether any attribute holds references to objects.
+absl::StatusOr<bool> HasReferenceAttribute(hid_t object);
 
 Value ListOf(absl::Span<const int64_t> sizes);
 

@@ -1,4 +1,5 @@
-// The CRC-32C of each leaf, which is an attribute of its dataset or group.
+// The CRC-32C of each leaf, which is an attribute of its dataset or group, and
+// that of the metadata of each of our groups.
 
 #ifndef TDICT_PERSISTENT_INTERNAL_CHECKSUMS_H_
 #define TDICT_PERSISTENT_INTERNAL_CHECKSUMS_H_
@@ -18,6 +19,11 @@ absl::Status ExtendChecksum(const Tensor& tensor, uint32_t& crc);
 
 // Of a nested or non-tensor leaf.
 absl::StatusOr<uint32_t> ChecksumOf(const Entry& entry);
+
+// The checksum of a group's metadata is the sum of those of the group and of
+// its members that tdict wrote. `name` is empty for the group itself. Needs the
+// library lock.
+absl::StatusOr<uint32_t> MetadataChecksum(std::string_view name, hid_t object);
 
 // For a leaf that is about to change.
 absl::Status DropChecksum(const Group& group, std::string_view name,

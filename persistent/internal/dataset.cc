@@ -2,9 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <cstring>
+#include <filesystem>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -13,18 +16,21 @@
 #include <utility>
 #include <vector>
 
+#include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "hdf5.h"
+#include "tdict/persistent/internal/attributes.h"
 #include "tdict/persistent/internal/links.h"
-#include "tdict/persistent/internal/lzf_filter.h"
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensor/tensor.h"
+#include "tdict/tensordict/internal/array.h"
 
 namespace tdict::internal::h5 {
 namespace {
@@ -101,6 +107,40 @@ absl::StatusOr<Id> CreateUnlinked(hid_t file, hid_t type, Dims shape,
       kCreating);
 }
 
+// A dataset like `old`, with no data and no limit to its rows.
+absl::StatusOr<Id> CreateGrowing(const Session& session, hid_t old,
+                                 hid_t type) {
+  TDICT_ASSIGN_OR_RETURN(const Id properties,
+                         Own(H5Dget_create_plist(old), kCreating));
+  TDICT_ASSIGN_OR_RETURN(const Id old_space, Own(H5Dget_space(old), kCreating));
+  TDICT_ASSIGN_OR_RETURN(const Shape shape, ShapeOfSpace(old_space.get()));
+  Sizes old_limits(shape.size());
+  TDICT_RETURN_IF_ERROR(Check(
+      H5Sget_simple_extent_dims(old_space.get(), nullptr, old_limits.data()),
+      kCreating));
+  Shape limits(old_limits.begin(), old_limits.end());
+  std::ranges::replace(limits, 0, -1);
+  limits[0] = -1;
+  if (H5Pget_layout(properties.get()) != H5D_CHUNKED) {
+    // Filters would see only the addresses of data of variable length.
+    const bool addresses =
+        H5Tis_variable_str(type) > 0 || H5Tget_class(type) == H5T_VLEN;
+    H5DatasetOptions options =
+        addresses ? H5DatasetOptions() : session.options().datasets;
+    options.appendable = true;
+    TDICT_RETURN_IF_ERROR(SetChunking(
+        properties.get(),
+        ChunkShape(shape, static_cast<int64_t>(H5Tget_size(type)), options),
+        options));
+    TDICT_RETURN_IF_ERROR(Check(
+        H5Pset_alloc_time(properties.get(), H5D_ALLOC_TIME_INCR), kCreating));
+  }
+  TDICT_ASSIGN_OR_RETURN(const Id space, MakeSpace(shape, limits));
+  return OwnUnlinked(H5Dcreate_anon(session.file(), type, space.get(),
+                                    properties.get(), H5P_DEFAULT),
+                     kCreating);
+}
+
 absl::Status CheckWithin(const Box& box, Dims shape) {
   if (box.IsWithin(shape)) return absl::OkStatus();
   return DataLoss("the selection reaches outside a dataset of shape ",
@@ -157,16 +197,10 @@ absl::Status Dataset::ReadLayout() {
                          Own(H5Dget_create_plist(id()), kOpening));
   for (int i = 0; i < H5Pget_nfilters(properties.get()); ++i) {
     std::array<char, 128> name{};
-    unsigned level = 0;
-    size_t parameter_count = 1;
+    size_t parameter_count = 0;
     const H5Z_filter_t filter =
-        H5Pget_filter2(properties.get(), i, nullptr, &parameter_count, &level,
+        H5Pget_filter2(properties.get(), i, nullptr, &parameter_count, nullptr,
                        name.size() - 1, name.data(), nullptr);
-    if (filter == H5Z_FILTER_DEFLATE)
-      filters_.gzip_level = static_cast<int>(std::min(level, 9U));
-    if (filter == kLzfFilter) filters_.gzip_level = 1;
-    filters_.shuffle |= filter == H5Z_FILTER_SHUFFLE;
-    filters_.fletcher32 |= filter == H5Z_FILTER_FLETCHER32;
     if (H5Zfilter_avail(filter) <= 0)
       missing_filter_ =
           absl::StrCat(Quote(name.data()), " (number ", filter, ")");
@@ -376,12 +410,153 @@ absl::Status Dataset::Grow(int64_t rows) {
   });
 }
 
-H5DatasetOptions Dataset::AppendableOptions() const {
-  const bool filtered =
-      filters_.gzip_level > 0 || filters_.shuffle || filters_.fletcher32;
-  H5DatasetOptions options = filtered ? filters_ : session_->options().datasets;
-  options.appendable = true;
-  return options;
+absl::Status Dataset::CheckCopyable() const {
+  const LibraryLock lock;
+  TDICT_ASSIGN_OR_RETURN(const Id properties,
+                         Own(H5Dget_create_plist(id()), kOpening));
+  for (int i = 0;
+       IsFloating(type_.dtype) && i < H5Pget_nfilters(properties.get()); ++i) {
+    size_t count = 0;
+    if (H5Pget_filter2(properties.get(), i, nullptr, &count, nullptr, 0,
+                       nullptr, nullptr) == H5Z_FILTER_SCALEOFFSET)
+      return Precondition(
+          "it has a fixed length, and rewriting it through its lossy filter "
+          "would alter its values");
+  }
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Id> Dataset::CopyAppendable() const {
+  const LibraryLock lock;
+  TDICT_ASSIGN_OR_RETURN(const Id type, Own(H5Dget_type(id()), kCreating));
+  Id copy;
+  TDICT_RETURN_IF_ERROR(
+      session_->Modify(Session::Change::kContent, [&]() -> absl::Status {
+        TDICT_ASSIGN_OR_RETURN(copy,
+                               CreateGrowing(*session_, id(), type.get()));
+        return CopyEncoding(id(), copy.get());
+      }));
+  // The elements move in their stored type, so that nothing is converted.
+  const auto element_size = static_cast<int64_t>(H5Tget_size(type.get()));
+  const Dims extent = Dims(shape_).first(space_rank());
+  const auto copy_piece = [&](Piece piece) {
+    constexpr std::string_view kAction = "copy a dataset";
+    TDICT_ASSIGN_OR_RETURN(
+        const Selection selection,
+        Selection::Of(extent, WindowOf(extent, piece), nullptr));
+    TDICT_ASSIGN_OR_RETURN(const Id in_file, MakeSpace(extent));
+    TDICT_ASSIGN_OR_RETURN(const Id in_memory, MakeSpace(selection.box.count));
+    TDICT_RETURN_IF_ERROR(
+        Check(H5Sselect_hyperslab(in_file.get(), H5S_SELECT_SET,
+                                  ToSizes(selection.box.start).data(), nullptr,
+                                  ToSizes(selection.box.count).data(), nullptr),
+              kAction));
+    TDICT_ASSIGN_OR_RETURN(
+        const Tensor buffer,
+        Tensor::Zeros(DType::kUInt8, {piece.count, element_size}));
+    const absl::Cleanup reclaim = [&] {
+      Reclaim(type.get(), in_memory.get(), WritableData(buffer));
+    };
+    TDICT_RETURN_IF_ERROR(
+        Check(H5Dread(id(), type.get(), in_memory.get(), in_file.get(),
+                      H5P_DEFAULT, WritableData(buffer)),
+              kAction));
+    return session_->Modify(Session::Change::kContent, [&] {
+      return Check(H5Dwrite(copy.get(), type.get(), in_memory.get(),
+                            in_file.get(), H5P_DEFAULT, buffer.data()),
+                   kAction);
+    });
+  };
+  // An item of variable length may stand for much more than its size.
+  constexpr int64_t kMostSequences = 256;
+  const bool variable =
+      type_.variable_length || type_.kind == ElementType::Kind::kSequence;
+  TDICT_RETURN_IF_ERROR(CutRows(
+      extent, 0, extent[0],
+      variable ? kMostSequences : kPieceBytes / element_size, copy_piece));
+  return copy;
+}
+
+absl::Status Dataset::CheckRepresentable(const Tensor& items) const {
+  if (type_.raw || is_field_ || !type_.dims.empty()) return absl::OkStatus();
+  const LibraryLock lock;
+  TDICT_ASSIGN_OR_RETURN(const Id stored, Own(H5Dget_type(id()), kOpening));
+  if (H5Tget_class(stored.get()) != H5T_INTEGER ||
+      H5Tget_precision(stored.get()) == 8 * H5Tget_size(stored.get()))
+    return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(const Tensor given, items.Contiguous());
+  TDICT_ASSIGN_OR_RETURN(const Tensor kept, items.Clone());
+  for (const auto& [from, to] : {std::pair(type_.memory.get(), stored.get()),
+                                 std::pair(stored.get(), type_.memory.get())})
+    TDICT_RETURN_IF_ERROR(
+        Check(H5Tconvert(from, to, kept.numel(), WritableData(kept), nullptr,
+                         H5P_DEFAULT),
+              "convert numbers"));
+  if (BytesOf(given) == BytesOf(kept)) return absl::OkStatus();
+  return OutOfRange("a value does not fit the dataset's integers of ",
+                    H5Tget_precision(stored.get()), " bits");
+}
+
+absl::Status Dataset::CheckWorthReading(int64_t count) const {
+  constexpr int64_t kMostBytes = int64_t{256} << 20;
+  constexpr int64_t kLeastItemBytes = 64;
+  const int64_t limit = std::max<int64_t>(
+      kMostBytes / std::max(type_.item_size, kLeastItemBytes), 1);
+  if (count <= limit || !writable_) return absl::OkStatus();
+  const LibraryLock lock;
+  TDICT_ASSIGN_OR_RETURN(const Id properties,
+                         Own(H5Dget_create_plist(id()), kOpening));
+  // In floats, since the sizes in a damaged file could overflow.
+  double written =
+      H5Dget_storage_size(id()) > 0 ? static_cast<double>(Product(shape_)) : 0;
+  if (H5Pget_layout(properties.get()) == H5D_CHUNKED) {
+    Sizes chunk(space_rank());
+    hsize_t chunks = 0;
+    TDICT_RETURN_IF_ERROR(
+        Check(H5Pget_chunk(properties.get(), static_cast<int>(chunk.size()),
+                           chunk.data()),
+              kOpening));
+    TDICT_RETURN_IF_ERROR(
+        Check(H5Dget_num_chunks(id(), Id(H5Dget_space(id())).get(), &chunks),
+              kOpening));
+    written =
+        static_cast<double>(chunks) * static_cast<double>(Product(type_.dims));
+    for (const hsize_t size : chunk) written *= static_cast<double>(size);
+  }
+  if (static_cast<double>(count - limit) <= written) return absl::OkStatus();
+  return Exhausted(
+      "cannot read ", count,
+      " strings or sequences that were mostly never written; the limit is ",
+      limit, ", so read a part of them");
+}
+
+absl::StatusOr<std::optional<std::string>> FindMissingSource(
+    const Session& session, hid_t dataset) {
+  namespace fs = std::filesystem;
+  TDICT_ASSIGN_OR_RETURN(const Id properties,
+                         Own(H5Dget_create_plist(dataset), kOpening));
+  size_t count = 0;
+  if (H5Pget_layout(properties.get()) != H5D_VIRTUAL ||
+      !session.Holds(dataset) || std::getenv("HDF5_VDS_PREFIX") != nullptr ||
+      H5Pget_virtual_count(properties.get(), &count) < 0)
+    return std::nullopt;
+  for (size_t i = 0; i < count; ++i) {
+    std::array<char, PATH_MAX> text{};
+    TDICT_RETURN_IF_ERROR(Check(
+        H5Pget_virtual_filename(properties.get(), i, text.data(), text.size()),
+        kOpening));
+    const fs::path name = text.data();
+    // A pattern stands for as many files as there are.
+    bool found = absl::StrContains(name.native(), '%') || Stat(name).ok();
+    for (const fs::path& directory :
+         {fs::path(session.given_path()).parent_path(),
+          fs::path(session.path()).parent_path(), fs::path(".")})
+      found =
+          found ||
+          Stat(directory / (name.is_absolute() ? name.filename() : name)).ok();
+    if (!found) return name.native();
+  }
+  return std::nullopt;
 }
 
 }  // namespace tdict::internal::h5

@@ -22,8 +22,12 @@
 #include "tdict/persistent/internal/library.h"
 #include "tdict/persistent/internal/selection.h"
 #include "tdict/persistent/internal/session.h"
+#include "tdict/tensor/tensor.h"
 
 namespace tdict::internal::h5 {
+
+// Large datasets move in pieces of about this size.
+inline constexpr int64_t kPieceBytes = int64_t{8} << 20;
 
 // Each method takes the library lock for as long as it needs it. Only Grow()
 // needs sole access.
@@ -65,8 +69,20 @@ class Dataset {
   bool CanGrow(int64_t rows) const;
   absl::Status Grow(int64_t rows);
 
-  // For a copy that can grow, and is compressed if this one is.
-  H5DatasetOptions AppendableOptions() const;
+  // Refuses if CopyAppendable() could alter the values.
+  absl::Status CheckCopyable() const;
+  // An unlinked copy that can grow. It has the same values, type, filters and
+  // fill value, and the attributes of CopyEncoding().
+  absl::StatusOr<Id> CopyAppendable() const;
+
+  // Refuses `items` of the type in memory that the stored type would alter, as
+  // an integer of 12 bits does a large number.
+  absl::Status CheckRepresentable(const Tensor& items) const;
+
+  // Refuses to read `count` strings or sequences, if they would take much
+  // memory although they were never written. A small file can declare any
+  // number.
+  absl::Status CheckWorthReading(int64_t count) const;
 
  private:
   using Transfer =
@@ -89,7 +105,7 @@ class Dataset {
   bool writable_ = true;
   std::optional<int64_t> offset_;  // Of contiguous raw data in the file.
   std::optional<Chunking> chunking_;
-  H5DatasetOptions filters_;
+
   std::string missing_filter_;
 };
 
@@ -98,6 +114,11 @@ absl::Status CheckOptions(const H5DatasetOptions& options);
 
 // Whether the data of `dataset` may lie in other files. Needs the library lock.
 absl::StatusOr<bool> IsStoredOutside(hid_t dataset);
+
+// The name of a file that the virtual `dataset` takes data from and that is not
+// there, for which HDF5 would give fill values. Needs the library lock.
+absl::StatusOr<std::optional<std::string>> FindMissingSource(
+    const Session& session, hid_t dataset);
 
 }  // namespace tdict::internal::h5
 

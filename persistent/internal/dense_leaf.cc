@@ -124,7 +124,7 @@ absl::StatusOr<Entry> DenseLeaf::Read(const Part& part) const {
 }
 
 absl::StatusOr<Id> DenseLeaf::Write(const Part& part, const Entry& source,
-                                    Phase phase) const {
+                                    CheckRewrite /*check*/, Phase phase) const {
   TDICT_ASSIGN_OR_RETURN(Tensor tensor, TensorOf(source));
   const Window window = part.window.Extended(shape());
   const Shape selected = Part{part.batch_size, window, part.rows}.shape();
@@ -140,6 +140,7 @@ absl::StatusOr<Id> DenseLeaf::Write(const Part& part, const Entry& source,
           "cannot write to an expanded view, whose elements repeat");
     TDICT_RETURN_IF_ERROR(dataset_.CheckWritable());
     TDICT_RETURN_IF_ERROR(CheckSource(dtype_, selected, tensor));
+    TDICT_RETURN_IF_ERROR(dataset_.CheckRepresentable(tensor));
     return Id();
   }
   while (tensor.shape().size() > selected.size())
@@ -187,21 +188,9 @@ absl::Status DenseLeaf::WritePieces(const Window& window, const Rows* rows,
       });
 }
 
-absl::StatusOr<Id> DenseLeaf::CopyAppendable() const {
-  TDICT_ASSIGN_OR_RETURN(const auto copy,
-                         Create(dataset_.session(), dtype_, shape(),
-                                dataset_.AppendableOptions()));
-  int64_t position = 0;
-  TDICT_RETURN_IF_ERROR(ForEachPiece([&](const Tensor& piece) {
-    return copy->WriteRun(std::exchange(position, position + piece.numel()),
-                          piece);
-  }));
-  const LibraryLock lock;
-  return Id::Share(copy->object());
-}
-
 absl::StatusOr<Id> DenseLeaf::PrepareAppend(Dims /*batch_size*/,
                                             const Entry& rows,
+                                            CheckRewrite check,
                                             Phase phase) const {
   TDICT_ASSIGN_OR_RETURN(const Tensor tensor, TensorOf(rows));
   if (tensor.dtype() != dtype_ ||
@@ -209,9 +198,14 @@ absl::StatusOr<Id> DenseLeaf::PrepareAppend(Dims /*batch_size*/,
     return Invalid("cannot append ", TypeString(tensor), " to ",
                    TypeString(dtype_, shape()));
   TDICT_RETURN_IF_ERROR(dataset_.CheckWritable());
-  if (phase == Phase::kCheck || dataset_.CanGrow(tensor.shape()[0]))
-    return Id();
-  return CopyAppendable();
+  TDICT_RETURN_IF_ERROR(dataset_.CheckRepresentable(tensor));
+  if (dataset_.CanGrow(tensor.shape()[0])) return Id();
+  if (dataset_.space_rank() == 0)
+    return Precondition(
+        "its rows are part of its HDF5 type, and so cannot grow");
+  TDICT_RETURN_IF_ERROR(check(/*keeps_type=*/true));
+  TDICT_RETURN_IF_ERROR(dataset_.CheckCopyable());
+  return phase == Phase::kCheck ? Id() : dataset_.CopyAppendable();
 }
 
 absl::Status DenseLeaf::Append(Dims /*batch_size*/, const Entry& rows,

@@ -17,9 +17,6 @@
 
 namespace tdict::internal::h5 {
 
-// Large tensors move in pieces of about this size.
-inline constexpr int64_t kPieceBytes = int64_t{8} << 20;
-
 class DenseLeaf final : public Leaf {
  public:
   // `dataset` holds numbers.
@@ -45,7 +42,6 @@ class DenseLeaf final : public Leaf {
   absl::Status ForEachPiece(
       absl::FunctionRef<absl::Status(const Tensor&)> visit) const;
 
-  absl::StatusOr<Id> CopyAppendable() const;
   absl::Status Grow(int64_t rows) { return dataset_.Grow(rows); }
 
   hid_t object() const override { return dataset_.id(); }
@@ -56,8 +52,9 @@ class DenseLeaf final : public Leaf {
   absl::StatusOr<EntryInfo> Describe(const Part& part) const override;
   absl::StatusOr<Entry> Read(const Part& part) const override;
   absl::StatusOr<Id> Write(const Part& part, const Entry& source,
-                           Phase phase) const override;
+                           CheckRewrite check, Phase phase) const override;
   absl::StatusOr<Id> PrepareAppend(Dims batch_size, const Entry& rows,
+                                   CheckRewrite check,
                                    Phase phase) const override;
   absl::Status Append(Dims batch_size, const Entry& rows,
                       int64_t count) override;

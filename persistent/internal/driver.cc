@@ -6,15 +6,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <string_view>
 #include <tuple>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "hdf5.h"
 #include "tdict/memmap/internal/file.h"
 #include "tdict/persistent/internal/lzf_filter.h"
+#include "tdict/persistent/internal/superblock.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal::h5 {
@@ -75,7 +78,7 @@ herr_t Query(
     const H5FD_t* /*file*/,
     unsigned long* features) {  // NOLINT(google-runtime-int): HDF5's type.
   *features = H5FD_FEAT_AGGREGATE_METADATA | H5FD_FEAT_AGGREGATE_SMALLDATA |
-              H5FD_FEAT_DATA_SIEVE;
+              H5FD_FEAT_DATA_SIEVE | H5FD_FEAT_SUPPORTS_SWMR_IO;
   return 0;
 }
 
@@ -96,7 +99,8 @@ herr_t Write(H5FD_t* file, H5FD_mem_t /*type*/, hid_t /*transfer*/,
 }
 
 // With no `lock` callback, HDF5 never marks the superblock as open for writing,
-// a mark that would outlive a killed writer and bar every later reader.
+// a mark that would outlive a killed writer and bar every later reader. Nor
+// does it look for another writer's mark, so OpenFlags() does.
 H5FD_class_t DescribeDriver() {
   H5FD_class_t driver{};
 #ifdef H5FD_CLASS_VERSION
@@ -160,6 +164,20 @@ absl::StatusOr<Id> MakeFileAccess(H5F_close_degree_t closing) {
   return access;
 }
 
+absl::StatusOr<unsigned> OpenFlags(const JournaledFile& bytes) {
+  TDICT_ASSIGN_OR_RETURN(const WriterMark mark, ReadWriterMark(bytes.file()));
+  if (!bytes.writable())
+    return mark == WriterMark::kSwmrWriter ? H5F_ACC_RDONLY | H5F_ACC_SWMR_READ
+                                           : H5F_ACC_RDONLY;
+  if (mark == WriterMark::kNone) return H5F_ACC_RDWR;
+  return absl::UnavailableError(
+      absl::StrCat("another program has it open for ",
+                   mark == WriterMark::kSwmrWriter ? "SWMR " : "",
+                   "writing, or was killed with it open; it can be read, and "
+                   "if that program is gone, "
+                   "`h5clear --status --increment` makes it writable"));
+}
+
 // Groups remember the order of their links, as with h5py's `track_order`.
 absl::StatusOr<Id> Create(const char* path, hid_t access) {
   constexpr std::string_view kAction = "create an HDF5 file";
@@ -177,22 +195,29 @@ absl::StatusOr<Id> Create(const char* path, hid_t access) {
 absl::StatusOr<Id> OpenThroughDriver(
     const std::shared_ptr<JournaledFile>& bytes, bool create) {
   TDICT_ASSIGN_OR_RETURN(const Id access, MakeFileAccess(H5F_CLOSE_STRONG));
+  TDICT_ASSIGN_OR_RETURN(const unsigned flags, OpenFlags(*bytes));
+  // A cached header takes many times its size in the file. Some builds lack
+  // this.
+  if (!bytes->writable()) H5Pset_evict_on_close(access.get(), true);
   const char* path = bytes->file().path().c_str();
   being_opened = &bytes;
   absl::StatusOr<Id> file =
-      create
-          ? Create(path, access.get())
-          : Own(H5Fopen(path, bytes->writable() ? H5F_ACC_RDWR : H5F_ACC_RDONLY,
-                        access.get()),
-                "open as HDF5");
+      create ? Create(path, access.get())
+             : Own(H5Fopen(path, flags, access.get()), "open as HDF5");
   being_opened = nullptr;
   return file;
 }
 
-absl::StatusOr<Id> MakeLinkAccess(bool follow_external) {
+absl::StatusOr<Id> MakeLinkAccess(bool follow_external,
+                                  const std::string& directory) {
   constexpr std::string_view kAction = "set up HDF5";
-  TDICT_ASSIGN_OR_RETURN(Id links, Own(H5Pcreate(H5P_LINK_ACCESS), kAction));
+  // This class of list is also one for links.
+  TDICT_ASSIGN_OR_RETURN(Id links, Own(H5Pcreate(H5P_DATASET_ACCESS), kAction));
   if (follow_external) {
+    TDICT_RETURN_IF_ERROR(
+        Check(H5Pset_elink_prefix(links.get(), directory.c_str()), kAction));
+    TDICT_RETURN_IF_ERROR(
+        Check(H5Pset_virtual_prefix(links.get(), directory.c_str()), kAction));
     TDICT_ASSIGN_OR_RETURN(const Id access, MakeFileAccess(H5F_CLOSE_WEAK));
     TDICT_RETURN_IF_ERROR(
         Check(H5Pset_elink_fapl(links.get(), access.get()), kAction));

@@ -4,6 +4,7 @@
 #define TDICT_PERSISTENT_INTERNAL_DRIVER_H_
 
 #include <memory>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "tdict/persistent/internal/journaled_file.h"
@@ -16,8 +17,10 @@ namespace tdict::internal::h5 {
 absl::StatusOr<Id> OpenThroughDriver(
     const std::shared_ptr<JournaledFile>& bytes, bool create);
 
-// A link access list that opens external links read-only, or else refuses them.
-absl::StatusOr<Id> MakeLinkAccess(bool follow_external);
+// An access list that opens external links read-only, or else refuses them.
+// Other files are looked for in `directory` first, and then beside the file.
+absl::StatusOr<Id> MakeLinkAccess(bool follow_external,
+                                  const std::string& directory = "");
 
 }  // namespace tdict::internal::h5
 

@@ -92,6 +92,9 @@ std::optional<DType> FloatDType(hid_t type) {
     return std::nullopt;
   const size_t size = H5Tget_size(type);
   if (1 + exponent_bits + mantissa_bits != 8 * size) return std::nullopt;
+  const size_t bias = H5Tget_ebias(type);
+  if (size == 1 && exponent_bits == 4 && bias == 7) return DType::kFloat8E4M3FN;
+  if (size == 1 && exponent_bits == 5 && bias == 15) return DType::kFloat8E5M2;
   if (size == 2 && exponent_bits == 5) return DType::kFloat16;
   if (size == 2 && exponent_bits == 8) return DType::kBFloat16;
   if (size == 4 && exponent_bits == 8) return DType::kFloat32;
@@ -99,19 +102,23 @@ std::optional<DType> FloatDType(hid_t type) {
   return std::nullopt;
 }
 
-std::optional<DType> ComplexDType(hid_t type) {
-  if (MemberNames(type) != std::vector<std::string>{"r", "i"})
-    return std::nullopt;
-  const Id real(H5Tget_member_type(type, 0));
-  const Id imaginary(H5Tget_member_type(type, 1));
-  if (H5Tget_class(real.get()) != H5T_FLOAT ||
-      H5Tequal(real.get(), imaginary.get()) <= 0)
-    return std::nullopt;
-  const std::optional<DType> part = FloatDType(real.get());
+std::optional<DType> ComplexOf(hid_t part_type) {
+  const std::optional<DType> part = FloatDType(part_type);
   if (part == DType::kFloat16) return DType::kComplex32;
   if (part == DType::kFloat32) return DType::kComplex64;
   if (part == DType::kFloat64) return DType::kComplex128;
   return std::nullopt;
+}
+
+std::optional<DType> ComplexDType(hid_t compound) {
+  if (MemberNames(compound) != std::vector<std::string>{"r", "i"})
+    return std::nullopt;
+  const Id real(H5Tget_member_type(compound, 0));
+  const Id imaginary(H5Tget_member_type(compound, 1));
+  if (H5Tget_class(real.get()) != H5T_FLOAT ||
+      H5Tequal(real.get(), imaginary.get()) <= 0)
+    return std::nullopt;
+  return ComplexOf(real.get());
 }
 
 std::optional<DType> NumberDType(hid_t type) {
@@ -128,6 +135,10 @@ std::optional<DType> NumberDType(hid_t type) {
       return FloatDType(type);
     case H5T_COMPOUND:
       return ComplexDType(type);
+#if H5_VERSION_GE(2, 0, 0)
+    case H5T_COMPLEX:
+      return ComplexOf(Id(H5Tget_super(type)).get());
+#endif
     default:
       return std::nullopt;
   }
@@ -136,6 +147,14 @@ std::optional<DType> NumberDType(hid_t type) {
 // HDF5 converts enums and bitfields only within their class.
 absl::StatusOr<Id> NumberMemory(hid_t stored, DType dtype) {
   const H5T_class_t type_class = H5Tget_class(stored);
+  if (type_class == H5T_FLOAT && ElementSize(dtype) == 1) return Copy(stored);
+#if H5_VERSION_GE(2, 0, 0)
+  if (type_class == H5T_COMPLEX) {
+    TDICT_ASSIGN_OR_RETURN(
+        const Id part, NumberType(*FloatDType(Id(H5Tget_super(stored)).get())));
+    return Own(H5Tcomplex_create(part.get()), kAction);
+  }
+#endif
   if (dtype != DType::kBool &&
       (type_class == H5T_ENUM || type_class == H5T_BITFIELD))
     return Own(H5Tget_native_type(stored, H5T_DIR_ASCEND), kAction);
@@ -188,7 +207,7 @@ absl::StatusOr<ElementType> ClassifyItem(hid_t stored) {
     if (type_class == H5T_STRING) {
       type.kind = Kind::kText;
       type.variable_length = H5Tis_variable_str(stored) > 0;
-      type.space_padded = H5Tget_strpad(stored) == H5T_STR_SPACEPAD;
+      type.padding = H5Tget_strpad(stored);
     }
   }
   type.item_size = static_cast<int64_t>(H5Tget_size(type.memory.get()));
@@ -275,9 +294,12 @@ absl::StatusOr<Id> NumberType(DType dtype) {
   }
 }
 
-absl::StatusOr<Id> TextType() {
+absl::StatusOr<Id> TextType(size_t size) {
   TDICT_ASSIGN_OR_RETURN(Id type, Copy(H5T_C_S1));
-  TDICT_RETURN_IF_ERROR(Check(H5Tset_size(type.get(), H5T_VARIABLE), kAction));
+  TDICT_RETURN_IF_ERROR(Check(H5Tset_size(type.get(), size), kAction));
+  if (size != H5T_VARIABLE)
+    TDICT_RETURN_IF_ERROR(
+        Check(H5Tset_strpad(type.get(), H5T_STR_NULLPAD), kAction));
   TDICT_RETURN_IF_ERROR(Check(H5Tset_cset(type.get(), H5T_CSET_UTF8), kAction));
   return type;
 }

@@ -53,17 +53,17 @@ struct ElementType {
   // Whether the stored bytes are those of `memory`.
   bool raw = false;
 
-  bool variable_length = false;     // Of text, whose items are then pointers.
-  bool space_padded = false;        // Of text.
-  std::vector<std::string> fields;  // Of a compound.
-  std::string description;          // Of an unknown type.
+  bool variable_length = false;  // Of text, whose items are then pointers.
+  H5T_str_t padding = H5T_STR_NULLPAD;  // Of text of a fixed length.
+  std::vector<std::string> fields;      // Of a compound.
+  std::string description;              // Of an unknown type.
 };
 
 // As h5py stores it. A dtype that HDF5 cannot tell apart gets its bits' type.
 absl::StatusOr<Id> NumberType(DType dtype);
 
-// Variable-length UTF-8.
-absl::StatusOr<Id> TextType();
+// UTF-8 of `size` bytes, padded with NULs.
+absl::StatusOr<Id> TextType(size_t size = H5T_VARIABLE);
 
 // Tagged "NUMPY:" and `code`, such as "<i8".
 absl::StatusOr<Id> NumpyType(std::string_view code, size_t size);

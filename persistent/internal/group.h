@@ -13,12 +13,16 @@
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "absl/container/flat_hash_set.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "hdf5.h"
+#include "tdict/persistent/internal/aliases.h"
 #include "tdict/persistent/internal/leaf.h"
 #include "tdict/persistent/internal/library.h"
 #include "tdict/persistent/internal/session.h"
+#include "tdict/tensordict/internal/key_table.h"
 #include "tdict/tensordict/key.h"
 
 namespace tdict::internal::h5 {
@@ -31,8 +35,9 @@ struct Member {
   std::shared_ptr<Group> group;
 };
 
-// Opens each member when it is first asked for, and keeps it open. Methods take
-// the library lock. SetBatch(), Erase() and Rename() need sole access.
+// Opens each member when it is first asked for. It keeps groups open, and
+// leaves once they have been read or written. Methods take the library lock.
+// Those that change the structure need sole access.
 class Group {
  public:
   // The group that the session's options name.
@@ -52,27 +57,57 @@ class Group {
   size_t parent_rank() const { return parent_rank_; }
 
   absl::StatusOr<std::vector<std::string>> Keys();
+  // An open leaf takes about 14 KiB, so one that is only looked at is not kept.
+  enum class Use : uint8_t { kLook, kKeep };
   // Refuses a leaf that does not fit the batch size.
-  absl::StatusOr<Member> Find(std::string_view name);
+  absl::StatusOr<Member> Find(std::string_view name, Use use = Use::kKeep);
+  // The dtype and whole shape of a dense leaf that has been looked at.
+  std::optional<EntryInfo> Recall(std::string_view name) const;
 
   // The attribute of its object in which the leaf `name` has its checksum.
   std::string ChecksumAttribute(std::string_view name) const;
 
-  // Refuses unless the last four methods can be called.
+  // Refuses unless the structure can be changed.
   absl::Status CheckChangeable() const;
+
+  enum class Unlinking : uint8_t { kDeleting, kRenaming };
+  // Refuses to take away the link `name` if that would alter another entry.
+  absl::Status CheckUnlinkable(const std::string& name, Unlinking how) const;
+  // Refuses a Restore() that would alter or leave behind another entry, or
+  // change the type of someone else's dataset.
+  absl::Status CheckRestorable(const std::string& name, bool keeps_type) const;
+  absl::Status CheckMove(const std::string& name, const Group& target);
 
   // Of a read-only file or a compound, it is kept in memory and not stored.
   absl::Status SetBatch(const Shape& batch_size, const DimNames& names);
+  // Notes that every leaf has `count` more rows.
+  absl::Status Grow(int64_t count);
 
   // Links `object` as `name`, in the place of any old member.
   absl::Status Put(const std::string& name, const Id& object);
-  // Likewise, for the same leaf stored another way: it keeps its attributes.
+  // Put(), for the same leaf stored another way. It keeps its attributes.
   absl::Status Restore(const std::string& name, const Id& object);
   absl::Status Erase(const std::string& name);
   absl::Status Rename(const std::string& from, const std::string& to);
 
+  absl::Status Move(const std::string& from, Group& target,
+                    const std::string& to);
+
  private:
-  absl::StatusOr<Member> Open(std::string_view name);
+  // What the groups of one opening have found out about the file.
+  struct Catalog {
+    // Hard links can make a small file a tree of any size. So each object is
+    // inferred once, and the entries that repeat others are limited.
+    absl::flat_hash_map<std::string, std::optional<Shape>> extents;
+    absl::flat_hash_set<std::string> listed;
+    int64_t distinct_entries = 0;
+    int64_t repeated_entries = 0;
+    int64_t ancestor_links = 0;
+    std::optional<Aliases> aliases;
+  };
+
+  absl::Status LoadKeys();
+  absl::StatusOr<Member> Open(std::string_view name, Use use);
   absl::StatusOr<Member> OpenLink(const std::string& name) const;
   absl::StatusOr<Member> OpenGroup(Id id, const std::string& name) const;
   absl::StatusOr<Member> OpenDataset(Id id, const std::string& name,
@@ -81,15 +116,29 @@ class Group {
   absl::Status ReadStoredBatch();
 
   // The stored batch size, or else the leading sizes that all the tensors below
-  // share. Absent if there are none. Opens at most `budget` members.
-  std::optional<Shape> Extent(int64_t& budget);
+  // share. Absent if there are none.
+  std::optional<Shape> Extent();
+  std::optional<Shape> Infer();
   // Decides the batch size and names, once.
   void Settle(Dims parent_batch_size, const DimNames& parent_names);
   absl::Status Impose(const Shape& batch_size);
 
-  void SetKey(const std::optional<Key>& key);
-  void Forget(const std::string& name);
+  absl::StatusOr<const Aliases*> FindAliases() const;
+  // Runs a change of the links or the batch size.
+  absl::Status Change(absl::FunctionRef<absl::Status()> change);
+  // Has the order of the keys stored before the next commit.
+  void KeepOrder() const;
+  // Stores a batch size that is set, but not yet stored, before a new member
+  // that may fit only that.
+  absl::Status PrepareForMember();
+  absl::Status Unlink(const std::string& name);
+  // Takes the place `name` in `parent`, or none if that is null.
+  void SetPlace(const Group* parent, std::string_view name);
+  // Hands what is known of the member `from` to `target`, or drops it if that
+  // is null.
+  void HandOver(const std::string& from, Group* target, const std::string& to);
 
+  std::shared_ptr<Catalog> catalog_;
   std::shared_ptr<Session> session_;
   Id id_;
   std::optional<Key> key_;
@@ -106,8 +155,9 @@ class Group {
   DimNames names_;
   size_t parent_rank_ = 0;
 
-  std::optional<std::vector<std::string>> keys_;
+  std::shared_ptr<KeyTable> keys_;  // Null until they are listed.
   absl::flat_hash_map<std::string, Member> members_;
+  absl::flat_hash_map<std::string, EntryInfo> looked_at_;
 };
 
 // Writes the attributes that make `group` one of ours. Needs the library lock.

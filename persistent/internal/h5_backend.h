@@ -1,6 +1,7 @@
 #ifndef TDICT_PERSISTENT_INTERNAL_H5_BACKEND_H_
 #define TDICT_PERSISTENT_INTERNAL_H5_BACKEND_H_
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
@@ -25,6 +26,8 @@ struct KeptKeys {
 // A group, or a view of one. Only the group itself can change its structure.
 class H5Backend final : public Backend {
  public:
+  static const Capabilities kCapabilities;
+
   // What a view shows.
   struct Lens {
     Window window;
@@ -34,8 +37,9 @@ class H5Backend final : public Backend {
   // Refuses another kind of backend.
   static absl::StatusOr<H5Backend*> Of(const TensorDict& dict);
 
-  explicit H5Backend(std::shared_ptr<Group> group);
-  H5Backend(std::shared_ptr<Group> group, Lens lens, DimNames its_names);
+  explicit H5Backend(std::shared_ptr<Group> group, bool locked = false);
+  H5Backend(std::shared_ptr<Group> group, Lens lens, DimNames names,
+            bool locked = false);
 
   const std::shared_ptr<Group>& group() const { return group_; }
   const std::optional<Lens>& lens() const { return lens_; }
@@ -45,8 +49,8 @@ class H5Backend final : public Backend {
 
   absl::Status CheckChangeable() const;
 
-  // Takes up the batch sizes that the groups now have.
-  void Refresh();
+  // See AppendH5().
+  absl::Status Append(const TensorDict& rows);
 
   absl::StatusOr<std::vector<std::string>> Keys() const override;
   absl::StatusOr<EntryInfo> Describe(std::string_view name) const override;
@@ -55,9 +59,9 @@ class H5Backend final : public Backend {
   absl::Status Erase(std::string_view name, Phase phase) override;
   absl::Status Rename(std::string_view from, std::string_view to,
                       Phase phase) override;
-  absl::Status SetBatch(const Shape& new_batch_size, const DimNames& new_names,
-                        Phase phase) override;
-  void SetLocked(bool now_locked) override;
+  bool CanMoveTo(const Backend& target) const override;
+  absl::Status MoveTo(std::string_view from, Backend& target,
+                      std::string_view to, Phase phase) override;
   absl::StatusOr<TensorDict> View(const Window& window) const override;
   absl::StatusOr<TensorDict> Isolate(std::string_view name) const override;
   absl::StatusOr<TensorDict> Filtered(const KeyFilter& filter) const override;
@@ -67,6 +71,16 @@ class H5Backend final : public Backend {
   absl::Status Flush() const override;
 
  private:
+  absl::Status OnChangeShape(const Shape& new_batch_size,
+                             const DimNames& new_names, Phase phase) override;
+  void OnSetLocked(bool locked) override;
+  bool HasStoredParent() const override;
+
+  // Changes the shapes of this dict and its children along with an append. The
+  // commit takes them from the groups.
+  absl::Status Follow(int64_t added_rows, Phase phase, const Backend* parent);
+
+  bool Shows(std::string_view name) const;
   // The lens, or one that shows all of the group.
   Lens Shown() const;
   TensorDict Child(std::string_view name,

@@ -1,6 +1,7 @@
 #include "tdict/persistent/internal/h5_location.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -86,10 +87,13 @@ absl::StatusOr<H5Location> LocateH5(const TensorDict& dict) {
         "this HDF5 group was deleted or replaced, so no other process can open "
         "it; use Materialize()");
   TDICT_RETURN_IF_ERROR(dict.Flush());
-  H5Location location{.path = group.session()->path(),
-                      .options = group.session()->options(),
-                      .names = backend->names,
-                      .locked = backend->locked};
+  const h5::Session& session = *group.session();
+  H5Location location{.path = session.options().follow_external
+                                  ? session.given_path()
+                                  : session.path(),
+                      .options = session.options(),
+                      .names = backend->names(),
+                      .locked = backend->is_locked()};
   location.options.subtree = *key;
   location.options.batch_size = group.batch_size();
   if (const std::optional<H5Backend::Lens>& lens = backend->lens()) {
@@ -108,6 +112,12 @@ absl::StatusOr<FileInfo> StatH5(const TensorDict& dict) {
 absl::StatusOr<TensorDict> ReopenH5(const H5Location& location) {
   TDICT_ASSIGN_OR_RETURN(TensorDict dict,
                          OpenH5(location.path, location.options));
+  TDICT_ASSIGN_OR_RETURN(const H5Backend* whole, H5Backend::Of(dict));
+  if (const size_t rank = location.window ? location.window->axes.size()
+                                          : dict.batch_size().size();
+      !location.names.empty() && location.names.size() != rank)
+    return Invalid(location.names.size(), " names cannot name ", rank,
+                   " dimensions");
   if (location.window || location.keys) {
     H5Backend::Lens lens{
         .window = location.window.value_or(Window::Whole(dict.batch_size()))};
@@ -123,15 +133,13 @@ absl::StatusOr<TensorDict> ReopenH5(const H5Location& location) {
       }
       lens.kept = KeepListed(keys);
     }
-    TDICT_ASSIGN_OR_RETURN(const H5Backend* whole, H5Backend::Of(dict));
-    dict = TensorDict(std::make_shared<H5Backend>(whole->group(),
-                                                  std::move(lens), DimNames()));
+    dict = TensorDict(std::make_shared<H5Backend>(
+        whole->group(), std::move(lens), location.names));
+  } else if (!whole->group()->session()->writable()) {
+    // Such a dict can have other names than its file, which stays unchanged.
+    TDICT_RETURN_IF_ERROR(dict.backend().ChangeShape(
+        dict.batch_size(), location.names, Phase::kCommit));
   }
-  if (!location.names.empty() && std::ssize(location.names) != dict.rank())
-    return Invalid(location.names.size(), " names cannot name batch size ",
-                   ShapeToString(dict.batch_size()));
-  // Not SetNames(), which would write to the file.
-  dict.backend().names = location.names;
   if (location.locked) dict.Lock();
   return dict;
 }

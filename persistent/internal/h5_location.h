@@ -27,7 +27,7 @@ struct H5Location {
   bool locked = false;
 };
 
-// `dict` has a backend of Kind::kHdf5. Flushes it, so that others see its data.
+// `dict` is in an HDF5 file. Flushes it, so that others see its data.
 absl::StatusOr<H5Location> LocateH5(const TensorDict& dict);
 
 // The file that such a dict has open, which its path may no longer name.

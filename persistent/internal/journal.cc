@@ -6,16 +6,19 @@
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
+#include <chrono>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "absl/crc/crc32c.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "tdict/memmap/internal/file.h"
 #include "tdict/tensor/internal/errors.h"
@@ -26,6 +29,8 @@ namespace tdict::internal::h5 {
 namespace {
 
 constexpr std::array<char, 8> kMagic = {'T', 'D', 'I', 'C', 'T', 'J', '0', '1'};
+// The part of it that is the same in every version.
+constexpr size_t kCommonMagic = 6;
 
 struct Header {
   std::array<char, 8> magic;
@@ -54,7 +59,46 @@ uint32_t Crc(absl::Span<const std::byte> bytes) {
 absl::StatusOr<Sector> ReadSector(const File& file, int64_t number) {
   Sector sector;
   TDICT_RETURN_IF_ERROR(
-      ReadPadded(file, number * kSectorBytes, absl::MakeSpan(sector)));
+      file.ReadPadded(number * kSectorBytes, absl::MakeSpan(sector)));
+  return sector;
+}
+
+std::string JournalPath(const std::string& path) { return path + "-journal"; }
+
+// Absent if there is none, or the file of that name is someone else's.
+absl::StatusOr<std::optional<File>> OpenJournal(const std::string& of) {
+  const std::string path = JournalPath(of);
+  if (std::filesystem::path(path).filename().native().size() > NAME_MAX)
+    return std::nullopt;
+  const absl::StatusOr<FileInfo> info = Stat(path);
+  if (absl::IsNotFound(info.status())) return std::nullopt;
+  TDICT_RETURN_IF_ERROR(info.status());
+  if (!info->is_regular()) return std::nullopt;
+  absl::StatusOr<File> journal = File::Open(path, O_RDONLY);
+  if (absl::IsNotFound(journal.status())) return std::nullopt;
+  TDICT_RETURN_IF_ERROR(journal.status());
+  // A writer that died at once left it empty.
+  if (info->size == 0) return *std::move(journal);
+  std::array<char, 8> magic{};
+  TDICT_RETURN_IF_ERROR(journal->ReadPadded(0, RawBytes(&magic, 1)));
+  if (magic == kMagic) return *std::move(journal);
+  if (!std::equal(magic.begin(), magic.begin() + kCommonMagic, kMagic.begin()))
+    return std::nullopt;
+  return Unimplemented(Printable(path),
+                       " is in a later version of tdict's journal");
+}
+
+absl::StatusOr<File> CreateJournal(const std::string& of, mode_t mode) {
+  return File::Open(JournalPath(of), O_WRONLY | O_CREAT | O_EXCL, mode);
+}
+
+Sector UniqueSector() {
+  Sector sector{};
+  std::ranges::copy(
+      BytesOf(absl::StrCat(
+          "tdict commit ", getpid(), " ",
+          std::chrono::system_clock::now().time_since_epoch().count())),
+      sector.begin());
   return sector;
 }
 
@@ -63,22 +107,15 @@ absl::Status WriteJournal(const File& file, int64_t size,
   const absl::Span<std::byte> body = RawBytes(records.data(), records.size());
   Header header{kMagic, size, static_cast<uint32_t>(records.size()), Crc(body)};
   TDICT_ASSIGN_OR_RETURN(const FileInfo info, file.Stat());
-  const std::string path = JournalPath(file.path());
-  int fd = -1;
   // It holds the file's data, so it is no more readable than the file.
-  TDICT_RETURN_IF_ERROR(Perform("create", path, [&] {
-    return fd = open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC,
-                     info.mode & 0666);
-  }));
-  File journal(Fd(fd), path);
+  TDICT_ASSIGN_OR_RETURN(File journal,
+                         CreateJournal(file.path(), info.mode & 0666));
   TDICT_RETURN_IF_ERROR(journal.WriteAt(0, RawBytes(&header, 1)));
   TDICT_RETURN_IF_ERROR(journal.WriteAt(sizeof(header), body));
   if (sync) {
     TDICT_RETURN_IF_ERROR(journal.Sync());
-    TDICT_ASSIGN_OR_RETURN(const File directory,
-                           File::Open(std::filesystem::path(path).parent_path(),
-                                      O_RDONLY | O_DIRECTORY));
-    TDICT_RETURN_IF_ERROR(directory.Sync());
+    TDICT_RETURN_IF_ERROR(
+        SyncDirectory(std::filesystem::path(file.path()).parent_path()));
   }
   return journal.Close();
 }
@@ -89,7 +126,7 @@ absl::StatusOr<std::vector<Record>> ReadRecords(const File& journal,
   TDICT_ASSIGN_OR_RETURN(const FileInfo info, journal.Stat());
   std::vector<Record> records;
   Header header{};
-  TDICT_RETURN_IF_ERROR(ReadPadded(journal, 0, RawBytes(&header, 1)));
+  TDICT_RETURN_IF_ERROR(journal.ReadPadded(0, RawBytes(&header, 1)));
   if (header.magic != kMagic || header.file_size > file_size ||
       header.record_count > CeilDiv(file_size, kSectorBytes) ||
       std::cmp_not_equal(
@@ -105,41 +142,38 @@ absl::StatusOr<std::vector<Record>> ReadRecords(const File& journal,
 
 }  // namespace
 
-std::string JournalPath(const std::string& path) { return path + "-journal"; }
-
-absl::Status ReadPadded(const File& file, int64_t offset,
-                        absl::Span<std::byte> bytes) {
-  while (!bytes.empty()) {
-    const ssize_t count = pread(file.fd(), bytes.data(), bytes.size(), offset);
-    if (count == 0) break;
-    if (count < 0 && errno == EINTR) continue;
-    if (count < 0) return ErrnoError(errno, "read", file.path());
-    bytes.remove_prefix(count);
-    offset += count;
-  }
-  std::ranges::fill(bytes, std::byte{0});
-  return absl::OkStatus();
+absl::Status CheckCanJournal(const std::string& path) {
+  TDICT_ASSIGN_OR_RETURN(const std::optional<File> left, OpenJournal(path));
+  if (left) return absl::OkStatus();
+  absl::Status created = CreateJournal(path, 0600).status();
+  if (created.ok()) return RemoveFile(JournalPath(path));
+  if (absl::IsResourceExhausted(created)) return created;
+  return Precondition(
+      "cannot write to ", Printable(path),
+      " safely, because that takes a journal beside it: ", created.message());
 }
 
-absl::Status CommitSectors(const File& file, int64_t size,
+absl::Status CommitSectors(const File& file, int64_t end,
                            const Sectors& sectors, bool sync) {
   std::vector<Record> records;
   for (const auto& [number, content] : sectors) {
     TDICT_ASSIGN_OR_RETURN(const Sector old, ReadSector(file, number));
     if (old != content) records.push_back({number, Crc(old), content});
   }
+  if (records.empty()) return sync ? file.Sync() : absl::OkStatus();
+  const Sector mark = UniqueSector();
+  records.push_back({end / kSectorBytes, Crc(mark), mark});
+  TDICT_RETURN_IF_ERROR(file.WriteAt(end, mark));
   // The sectors will refer to the data past the old end.
   if (sync) TDICT_RETURN_IF_ERROR(file.Sync());
-  if (records.empty()) return absl::OkStatus();
-  TDICT_RETURN_IF_ERROR(WriteJournal(file, size, records, sync));
+  TDICT_RETURN_IF_ERROR(WriteJournal(file, end + kSectorBytes, records, sync));
   return FinishCommit(file, sectors, sync);
 }
 
 absl::StatusOr<Sectors> ReadJournal(const File& file) {
-  const absl::StatusOr<File> journal =
-      File::Open(JournalPath(file.path()), O_RDONLY);
-  if (!journal.ok() && !Stat(JournalPath(file.path())).ok()) return Sectors();
-  TDICT_RETURN_IF_ERROR(journal.status());
+  TDICT_ASSIGN_OR_RETURN(const std::optional<File> journal,
+                         OpenJournal(file.path()));
+  if (!journal) return Sectors();
   TDICT_ASSIGN_OR_RETURN(const FileInfo info, file.Stat());
   TDICT_ASSIGN_OR_RETURN(const std::vector<Record> records,
                          ReadRecords(*journal, info.size));
@@ -171,9 +205,9 @@ absl::Status FinishCommit(const File& file, const Sectors& sectors, bool sync) {
         file.WriteAt(first * kSectorBytes, absl::MakeSpan(run)));
   }
   if (sync && !sectors.empty()) TDICT_RETURN_IF_ERROR(file.Sync());
-  const std::string path = JournalPath(file.path());
-  if (!Stat(path).ok()) return absl::OkStatus();
-  return Perform("remove", path, [&] { return unlink(path.c_str()); });
+  TDICT_ASSIGN_OR_RETURN(const std::optional<File> journal,
+                         OpenJournal(file.path()));
+  return journal ? RemoveFile(journal->path()) : absl::OkStatus();
 }
 
 }  // namespace tdict::internal::h5

@@ -12,7 +12,6 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/types/span.h"
 #include "tdict/memmap/internal/file.h"
 
 namespace tdict::internal::h5 {
@@ -25,22 +24,27 @@ using Sector = std::array<std::byte, kSectorBytes>;
 // New content by sector number.
 using Sectors = std::map<int64_t, Sector>;
 
-std::string JournalPath(const std::string& path);
+// Refuses a file at `path` beside which no journal can be made: its directory
+// is read-only, its name is too long, or another file has the journal's name.
+absl::Status CheckCanJournal(const std::string& path);
 
-// Like File::ReadAt, but that the file goes on in zeros past its end.
-absl::Status ReadPadded(const File& file, int64_t offset,
-                        absl::Span<std::byte> bytes);
-
-// Makes `sectors` part of `file`, whose data up to `size` is written: all of
-// them or, to ReadJournal(), none.
-absl::Status CommitSectors(const File& file, int64_t size,
+// Makes `sectors` part of `file`: all of them or, to ReadJournal(), none. `end`
+// is a multiple of kSectorBytes, past all of its data. The sector there is
+// overwritten, and the caller cuts it off afterwards.
+//
+// The journal reaches the disk before any sector changes, and is removed after
+// they all have. So while any sector is old and another new, there is a whole
+// journal to finish the job. It also lists the sector at `end`, whose content
+// is unique to this commit, so it applies to no other file.
+absl::Status CommitSectors(const File& file, int64_t end,
                            const Sectors& sectors, bool sync);
 
 // What `file` lacks of a commit that died half way. Empty if there was none, or
 // if the journal belongs to some other content. Changes nothing.
 absl::StatusOr<Sectors> ReadJournal(const File& file);
 
-// Writes `sectors` in place, and then removes the journal.
+// Writes `sectors` in place, and then removes the journal. Any other file
+// of that name is left alone.
 absl::Status FinishCommit(const File& file, const Sectors& sectors, bool sync);
 
 }  // namespace tdict::internal::h5

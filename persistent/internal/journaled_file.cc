@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -21,9 +22,7 @@
 namespace tdict::internal::h5 {
 
 absl::Status LockFile(const File& file, bool exclusive) {
-  const int error = Attempt("lock", [&] {
-    return flock(file.fd(), (exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB);
-  });
+  const int error = file.Lock((exclusive ? LOCK_EX : LOCK_SH) | LOCK_NB);
   if (error == 0) return absl::OkStatus();
   if (error == EWOULDBLOCK) {
     return absl::UnavailableError(absl::StrCat(
@@ -47,6 +46,7 @@ absl::StatusOr<std::shared_ptr<JournaledFile>> JournaledFile::Open(
   if (options.writable) {
     TDICT_RETURN_IF_ERROR(FinishCommit(file, missing, options.sync));
     missing.clear();
+    TDICT_RETURN_IF_ERROR(CheckCanJournal(file.path()));
   }
   TDICT_ASSIGN_OR_RETURN(const FileInfo info, StatRegular(file));
   auto result = std::make_shared<JournaledFile>(std::move(file), info, options);
@@ -60,6 +60,7 @@ JournaledFile::JournaledFile(File file, const FileInfo& info,
       id_(info.id),
       options_(options),
       owner_(getpid()),
+      named_(info.size > 0),
       size_(info.size),
       committed_size_(info.size) {}
 
@@ -67,14 +68,14 @@ JournaledFile::~JournaledFile() {
   if (inherited()) return;
   if (writable() && !status_.ok()) file_.Resize(committed_size_).IgnoreError();
   // Closing would leave the lock with every child that was forked since.
-  if (options_.locking) flock(file_.fd(), LOCK_UN);
+  if (options_.locking) file_.Lock(LOCK_UN);
 }
 
 bool JournaledFile::inherited() const { return getpid() != owner_; }
 
 absl::Status JournaledFile::Read(int64_t offset,
                                  absl::Span<std::byte> bytes) const {
-  TDICT_RETURN_IF_ERROR(ReadPadded(file_, offset, bytes));
+  TDICT_RETURN_IF_ERROR(file_.ReadPadded(offset, bytes));
   const int64_t end = offset + std::ssize(bytes);
   for (auto held = held_.lower_bound(offset / kSectorBytes);
        held != held_.end() && held->first * kSectorBytes < end; ++held) {
@@ -105,11 +106,21 @@ void JournaledFile::Hold(int64_t offset, absl::Span<const std::byte> bytes) {
     const int64_t count = std::min(kSectorBytes - within, std::ssize(bytes));
     const auto [held, added] = held_.try_emplace(offset / kSectorBytes);
     if (added && count < kSectorBytes)
-      Fail(ReadPadded(file_, offset - within, absl::MakeSpan(held->second)));
+      Fail(file_.ReadPadded(offset - within, absl::MakeSpan(held->second)));
     std::copy_n(bytes.data(), count, held->second.data() + within);
     bytes.remove_prefix(count);
     offset += count;
   }
+}
+
+absl::Status JournaledFile::CheckStillNamed() {
+  if (!named_) return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(std::string path, file_.CurrentPath(id_));
+  // The journal must lie beside the file.
+  if (path != file_.path()) {
+    TDICT_ASSIGN_OR_RETURN(file_, File::Duplicate(file_.fd(), std::move(path)));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status JournaledFile::Commit() {
@@ -118,14 +129,17 @@ absl::Status JournaledFile::Commit() {
 }
 
 absl::Status JournaledFile::WriteTransaction() {
+  TDICT_RETURN_IF_ERROR(CheckStillNamed());
   // The old content is needed until the journal is gone, so the file grows
   // before the commit and shrinks after it.
   if (size_ > committed_size_) TDICT_RETURN_IF_ERROR(file_.Resize(size_));
-  committed_size_ = RoundUp(std::max(committed_size_, size_), kSectorBytes);
-  TDICT_RETURN_IF_ERROR(CommitSectors(file_, size_, held_, options_.sync));
+  const int64_t end = RoundUp(std::max(committed_size_, size_), kSectorBytes);
+  committed_size_ = end + kSectorBytes;
+  TDICT_RETURN_IF_ERROR(CommitSectors(file_, end, held_, options_.sync));
   held_.clear();
   committed_size_ = size_;
-  return file_.Resize(size_);
+  TDICT_RETURN_IF_ERROR(file_.Resize(size_));
+  return CheckStillNamed();
 }
 
 }  // namespace tdict::internal::h5

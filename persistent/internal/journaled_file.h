@@ -59,6 +59,10 @@ class JournaledFile {
   // Keeps a half-made change from ever being committed.
   void Fail(const absl::Status& cause) { status_.Update(cause); }
 
+  // Refuses a file that has been replaced or deleted, and follows one that has
+  // been renamed.
+  absl::Status CheckStillNamed();
+
   absl::Status Commit();
 
  private:
@@ -69,6 +73,8 @@ class JournaledFile {
   FileId id_;
   Options options_;
   pid_t owner_;
+  // A new file does not have its name until it is whole.
+  bool named_;
   int64_t size_;
   int64_t committed_size_;
   Sectors held_;

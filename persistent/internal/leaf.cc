@@ -29,13 +29,14 @@ class OpaqueLeaf final : public Leaf {
   }
 
   absl::StatusOr<Id> Write(const Part& part, const Entry& source,
-                           Phase phase) const override {
+                           CheckRewrite /*check*/, Phase phase) const override {
     TDICT_RETURN_IF_ERROR(
         WriteEntry(opaque_, part.rows, source, part.window.axes.size(), phase));
     return Id();
   }
 
   absl::StatusOr<Id> PrepareAppend(Dims /*batch_size*/, const Entry& rows,
+                                   CheckRewrite /*check*/,
                                    Phase phase) const override {
     TDICT_RETURN_IF_ERROR(WriteEntry(opaque_, nullptr, rows, 0, phase));
     return Id();

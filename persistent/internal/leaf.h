@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "hdf5.h"
@@ -40,6 +41,10 @@ struct Part {
   }
 };
 
+// Refuses to let a leaf be stored anew in its place. The argument says whether
+// the rows that stay would be stored as they are now.
+using CheckRewrite = absl::FunctionRef<absl::Status(bool keeps_type)>;
+
 // Methods take the library lock as they need it. Only Append() needs sole
 // access.
 class Leaf {
@@ -68,11 +73,12 @@ class Leaf {
   // A leaf that cannot hold the result returns an unlinked object to take its
   // place, and otherwise none.
   virtual absl::StatusOr<Id> Write(const Part& part, const Entry& source,
-                                   Phase phase) const = 0;
+                                   CheckRewrite check, Phase phase) const = 0;
 
   // Refuses rows that do not match. Past the check, returns an unlinked copy to
   // take its place if it cannot take them as it is stored.
   virtual absl::StatusOr<Id> PrepareAppend(Dims batch_size, const Entry& rows,
+                                           CheckRewrite check,
                                            Phase phase) const = 0;
   virtual absl::Status Append(Dims batch_size, const Entry& rows,
                               int64_t count) = 0;

@@ -66,6 +66,23 @@ std::string TakeErrorStack() {
   return absl::StrJoin(reasons.rbegin(), reasons.rend(), ": ");
 }
 
+#if H5_VERSION_GE(1, 12, 0)
+using ObjectInfo = H5O_info2_t;
+constexpr auto kGetInfo = H5Oget_info3;
+constexpr auto kPlace = &ObjectInfo::token;
+#else
+using ObjectInfo = H5O_info_t;
+constexpr auto kGetInfo = H5Oget_info2;
+constexpr auto kPlace = &ObjectInfo::addr;
+#endif
+
+absl::StatusOr<ObjectInfo> InfoOf(hid_t object) {
+  ObjectInfo info{};
+  TDICT_RETURN_IF_ERROR(
+      Check(kGetInfo(object, &info, H5O_INFO_BASIC), "identify an object"));
+  return info;
+}
+
 }  // namespace
 
 LibraryLock::LibraryLock() {
@@ -124,18 +141,14 @@ absl::StatusOr<Id> MakeSpace(Dims shape, Dims limits) {
       "make a dataspace");
 }
 
+absl::StatusOr<int64_t> CountLinks(hid_t object) {
+  TDICT_ASSIGN_OR_RETURN(const ObjectInfo info, InfoOf(object));
+  return info.rc;
+}
+
 absl::StatusOr<std::string> IdentityOf(hid_t object) {
-#if H5_VERSION_GE(1, 12, 0)
-  H5O_info2_t info{};
-  TDICT_RETURN_IF_ERROR(
-      Check(H5Oget_info3(object, &info, H5O_INFO_BASIC), "identify an object"));
-  const auto& place = info.token;
-#else
-  H5O_info_t info{};
-  TDICT_RETURN_IF_ERROR(
-      Check(H5Oget_info2(object, &info, H5O_INFO_BASIC), "identify an object"));
-  const auto& place = info.addr;
-#endif
+  TDICT_ASSIGN_OR_RETURN(const ObjectInfo info, InfoOf(object));
+  const auto& place = info.*kPlace;
   return absl::StrCat(
       info.fileno, ":",
       std::string_view(reinterpret_cast<const char*>(&place), sizeof(place)));

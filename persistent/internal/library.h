@@ -77,6 +77,9 @@ inline Sizes ToSizes(Dims dims) { return {dims.begin(), dims.end()}; }
 // Equal for two identifiers of one object.
 absl::StatusOr<std::string> IdentityOf(hid_t object);
 
+// How many hard links lead to `object`.
+absl::StatusOr<int64_t> CountLinks(hid_t object);
+
 // Frees what a read of `type` allocated for the elements of `space`.
 void Reclaim(hid_t type, hid_t space, void* elements);
 

@@ -64,7 +64,20 @@ absl::StatusOr<std::vector<std::string>> ListLinks(hid_t group) {
 }
 
 absl::Status StoreOrder(hid_t group, absl::Span<const std::string> names) {
+  TDICT_RETURN_IF_ERROR(RemoveAttribute(group, kOrderAttribute));
+  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> natural,
+                         ListLinks(group));
+  if (std::ranges::equal(natural, names)) return absl::OkStatus();
   return WriteAttribute(group, kOrderAttribute, absl::StrJoin(names, "/"));
+}
+
+absl::Status NoteVersion(hid_t group, hid_t object) {
+  if (H5Iget_type(object) != H5I_DATASET ||
+      !HasAttribute(object, kStackAttribute) ||
+      H5Tget_class(Id(H5Dget_type(object)).get()) != H5T_OPAQUE ||
+      !HasAttribute(group, kVersionAttribute))
+    return absl::OkStatus();
+  return WriteAttribute(group, kVersionAttribute, kNumberStackVersion);
 }
 
 absl::StatusOr<Id> OwnUnlinked(hid_t object, std::string_view action) {
@@ -91,7 +104,8 @@ absl::Status AddLink(hid_t group, const std::string& name, hid_t object) {
   constexpr std::string_view kAction = "link an entry";
   TDICT_RETURN_IF_ERROR(Check(
       H5Olink(object, group, name.c_str(), H5P_DEFAULT, H5P_DEFAULT), kAction));
-  return Check(H5Odecr_refcount(object), kAction);
+  TDICT_RETURN_IF_ERROR(Check(H5Odecr_refcount(object), kAction));
+  return NoteVersion(group, object);
 }
 
 }  // namespace tdict::internal::h5

@@ -24,8 +24,12 @@ absl::Status CheckLinkName(std::string_view name);
 // records that, or else of the alphabet.
 absl::StatusOr<std::vector<std::string>> ListLinks(hid_t group);
 
-// HDF5 puts a link that is renamed or replaced last, and this puts it back.
+// HDF5 puts a link that is renamed or replaced last, and this puts it back. It
+// leaves no attribute where the order is right without one.
 absl::Status StoreOrder(hid_t group, absl::Span<const std::string> names);
+
+// Raises the version of our `group` to what its new member `object` needs.
+absl::Status NoteVersion(hid_t group, hid_t object);
 
 // Owns an object that was just made without a name, for AddLink() to give it
 // one.
@@ -38,7 +42,7 @@ absl::StatusOr<Id> OwnUnlinked(hid_t object, std::string_view action);
 
 absl::StatusOr<Id> CreateUnlinkedGroup(hid_t file);
 
-// Once for each object of OwnUnlinked().
+// Once for each object of OwnUnlinked(). Calls NoteVersion().
 absl::Status AddLink(hid_t group, const std::string& name, hid_t object);
 
 }  // namespace tdict::internal::h5

@@ -68,7 +68,7 @@ class NestedLeaf : public Leaf {
   }
 
   absl::StatusOr<Id> Write(const Part& part, const Entry& source,
-                           Phase phase) const final {
+                           CheckRewrite /*check*/, Phase phase) const final {
     TDICT_RETURN_IF_ERROR(index().CheckWritable());
     if (part.window.Repeats())
       return Precondition(
@@ -83,6 +83,7 @@ class NestedLeaf : public Leaf {
   }
 
   absl::StatusOr<Id> PrepareAppend(Dims /*batch_size*/, const Entry& rows,
+                                   CheckRewrite check,
                                    Phase phase) const final {
     const auto* added = rows.As<NestedTensor>();
     if (added == nullptr)
@@ -92,8 +93,9 @@ class NestedLeaf : public Leaf {
     if (added->dtype() != dtype() || !Admits(*added))
       return Invalid("cannot append ", added->ToString(), " to components of ",
                      TypeString(dtype(), common_shape()));
-    if (phase == Phase::kCheck || CanGrow(*added)) return Id();
-    return CopyAppendable();
+    if (CanGrow(*added)) return Id();
+    TDICT_RETURN_IF_ERROR(check(/*keeps_type=*/true));
+    return phase == Phase::kCheck ? Id() : CopyAppendable();
   }
 
  protected:
@@ -126,6 +128,7 @@ class NestedLeaf : public Leaf {
     const Rows* rows = part.rows;
     std::vector<int64_t> positions;
     if (window.origin.empty()) {
+      TDICT_RETURN_IF_ERROR(index().CheckWorthReading(size()));
       positions = Sequence(0, size());
     } else if (const int a = window.AxisOf(0); a < 0) {
       positions = {std::exchange(window.origin[0], 0)};
@@ -135,6 +138,7 @@ class NestedLeaf : public Leaf {
         positions.assign(rows->positions().begin(), rows->positions().end());
         rows = nullptr;
       } else {
+        TDICT_RETURN_IF_ERROR(index().CheckWorthReading(window.axes[a].size));
         positions = Sequence(0, window.axes[a].size);
       }
       for (int64_t& position : positions)
@@ -309,9 +313,12 @@ class PackedLeaf final : public NestedLeaf {
   }
 
   absl::StatusOr<Id> CopyAppendable() const override {
-    TDICT_ASSIGN_OR_RETURN(const Id values, parts_.values->CopyAppendable());
-    TDICT_ASSIGN_OR_RETURN(const Id shapes, parts_.shapes->CopyAppendable());
-    TDICT_ASSIGN_OR_RETURN(const Id offsets, parts_.offsets->CopyAppendable());
+    TDICT_ASSIGN_OR_RETURN(const Id values,
+                           parts_.values->dataset().CopyAppendable());
+    TDICT_ASSIGN_OR_RETURN(const Id shapes,
+                           parts_.shapes->dataset().CopyAppendable());
+    TDICT_ASSIGN_OR_RETURN(const Id offsets,
+                           parts_.offsets->dataset().CopyAppendable());
     return MakeGroup(*index().session(),
                      {values.get(), shapes.get(), offsets.get()},
                      parts_.ragged_axis, parts_.empty_shape);
@@ -415,8 +422,7 @@ class SequenceLeaf final : public NestedLeaf {
   }
 
   absl::StatusOr<Id> CopyAppendable() const override {
-    TDICT_ASSIGN_OR_RETURN(const NestedTensor all, Load(Sequence(0, size())));
-    return CreateNested(dataset_.session(), all, dataset_.AppendableOptions());
+    return dataset_.CopyAppendable();
   }
 
  private:

@@ -12,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "tdict/persistent/internal/attributes.h"
 #include "tdict/persistent/internal/values.h"
 #include "tdict/serialization/internal/json.h"
@@ -36,48 +37,97 @@ bool IsAllPlainText(const NonTensor& values) {
   return true;
 }
 
-absl::Status WriteStrings(const Dataset& dataset, const Box& box,
-                          const NonTensor& values, bool json) {
-  std::vector<std::string> encoded;
+absl::Status CheckAllJson(const NonTensor& values) {
+  for (int64_t i = 0; i < CountValues(values); ++i)
+    TDICT_RETURN_IF_ERROR(CheckJson(values.at(i)));
+  return absl::OkStatus();
+}
+
+template <typename T>
+bool IsAll(absl::Span<const NonTensor> parts) {
+  return std::ranges::all_of(parts, [](const NonTensor& values) {
+    for (int64_t i = 0; i < CountValues(values); ++i) {
+      if (values.at(i).As<T>() == nullptr) return false;
+    }
+    return true;
+  });
+}
+
+// How a new dataset stores a value for each element.
+struct Form {
+  // One that holds all of `parts`: as Python would store them, or else as JSON.
+  static absl::StatusOr<Form> For(absl::Span<const NonTensor> parts) {
+    if (std::ranges::all_of(parts, IsAllPlainText)) return Form();
+    if (IsAll<int64_t>(parts)) return Form{"<i8", sizeof(int64_t)};
+    if (IsAll<double>(parts)) return Form{"<f8", sizeof(double)};
+    if (IsAll<bool>(parts)) return Form{"|b1", sizeof(bool)};
+    for (const NonTensor& values : parts)
+      TDICT_RETURN_IF_ERROR(CheckAllJson(values));
+    return Form{.json = true};
+  }
+
+  std::string_view numpy_code;  // Empty for strings.
+  size_t item_size = 0;
+  bool json = false;
+};
+
+absl::Status WriteValues(const Dataset& dataset, const Box& box,
+                         const NonTensor& values, bool json) {
+  std::vector<Value> encoded;
   for (int64_t i = 0; json && i < CountValues(values); ++i) {
     TDICT_ASSIGN_OR_RETURN(encoded.emplace_back(), ToJson(values.at(i)));
   }
-  std::vector<const char*> strings;
+  std::string items;
   for (int64_t i = 0; i < Product(box.count); ++i) {
     const int64_t at = values.is_uniform() ? 0 : i;
-    strings.push_back(
-        (json ? encoded[at] : *values.at(at).As<std::string>()).c_str());
+    if (!EncodeValue(dataset.type(), json ? encoded[at] : values.at(at), items))
+      return Invalid("the dataset's type cannot hold ", values.at(at));
   }
-  return dataset.Write(box, reinterpret_cast<const std::byte*>(strings.data()));
+  return dataset.Write(box, reinterpret_cast<const std::byte*>(items.data()));
 }
 
-// Strings get no filters, which would see only their addresses.
-absl::StatusOr<Id> CreateStrings(const std::shared_ptr<Session>& session,
-                                 const NonTensor& values, Dims shape, bool json,
-                                 bool appendable) {
+absl::Status MarkAsStack(const Dataset& dataset) {
+  return dataset.session()->Modify(Session::Change::kContent, [&] {
+    return WriteAttribute(dataset.id(), kStackAttribute,
+                          ListOf(dataset.shape()));
+  });
+}
+
+// It gets no filters, which would see only the addresses of strings.
+absl::StatusOr<Id> CreateValues(const std::shared_ptr<Session>& session,
+                                const NonTensor& values, Dims shape,
+                                const Form& form, bool appendable) {
   const LibraryLock lock;
+  const auto make_type = [&] {
+    return form.numpy_code.empty() ? TextType()
+                                   : NumpyType(form.numpy_code, form.item_size);
+  };
   TDICT_ASSIGN_OR_RETURN(
       const Dataset dataset,
-      Dataset::Create(session, TextType, shape, {.appendable = appendable}));
-  if (json) {
-    TDICT_RETURN_IF_ERROR(session->Modify(Session::Change::kContent, [&] {
-      return WriteAttribute(dataset.id(), kEncodingAttribute, kJson);
-    }));
-  }
-  TDICT_RETURN_IF_ERROR(WriteStrings(dataset, Box::Whole(shape), values, json));
+      Dataset::Create(session, make_type, shape, {.appendable = appendable}));
+  TDICT_RETURN_IF_ERROR(!form.json
+                            ? MarkAsStack(dataset)
+                            : session->Modify(Session::Change::kContent, [&] {
+                                return WriteAttribute(
+                                    dataset.id(), kEncodingAttribute, kJson);
+                              }));
+  TDICT_RETURN_IF_ERROR(
+      WriteValues(dataset, Box::Whole(shape), values, form.json));
   return Id::Share(dataset.id());
 }
 
 class NonTensorLeaf final : public Leaf {
  public:
-  NonTensorLeaf(Dataset dataset, bool json)
-      : dataset_(std::move(dataset)), json_(json) {}
+  NonTensorLeaf(Dataset dataset, bool json, bool stack)
+      : dataset_(std::move(dataset)),
+        json_(json),
+        stack_(stack),
+        one_value_(dataset_.type().is_numpy() && !stack) {}
 
   hid_t object() const override { return dataset_.id(); }
 
   Dims preferred_extent() const override {
-    return Dims(dataset_.shape())
-        .first(dataset_.type().is_numpy() ? 0 : dataset_.space_rank());
+    return Dims(dataset_.shape()).first(one_value_ ? 0 : dataset_.space_rank());
   }
 
   absl::StatusOr<EntryInfo> Describe(const Part& part) const override {
@@ -97,12 +147,12 @@ class NonTensorLeaf final : public Leaf {
   }
 
   absl::StatusOr<Id> Write(const Part& part, const Entry& source,
-                           Phase phase) const override {
+                           CheckRewrite check, Phase phase) const override {
     TDICT_ASSIGN_OR_RETURN(const NonTensor values, CheckSource(source));
     // Other rows of the leaf may be read and written back.
     const LibraryLock lock;
     if (!IsPerElement(part.batch_size) || !CanHold(values))
-      return Rewrite(part, values, phase);
+      return Rewrite(part, values, check, phase);
     TDICT_ASSIGN_OR_RETURN(const Selection selection, Select(part));
     TDICT_ASSIGN_OR_RETURN(const NonTensor packed, ReadEach(selection.box));
     TDICT_RETURN_IF_ERROR(
@@ -110,11 +160,12 @@ class NonTensorLeaf final : public Leaf {
                    nullptr, source, part.window.axes.size(), phase));
     if (phase == Phase::kCommit)
       TDICT_RETURN_IF_ERROR(
-          WriteStrings(dataset_, selection.box, packed, json_));
+          WriteValues(dataset_, selection.box, packed, json_));
     return Id();
   }
 
   absl::StatusOr<Id> PrepareAppend(Dims batch_size, const Entry& rows,
+                                   CheckRewrite check,
                                    Phase phase) const override {
     TDICT_ASSIGN_OR_RETURN(const NonTensor added, CheckSource(rows));
     const bool per_element = IsPerElement(batch_size);
@@ -124,44 +175,60 @@ class NonTensorLeaf final : public Leaf {
       return Invalid("cannot append non-tensor values of shape ",
                      ShapeToString(added.shape()), " to ",
                      ShapeToString(shape));
-    if (per_element && CanHold(added) && dataset_.CanGrow(added.shape()[0]))
-      return Id();
+    if (per_element && CanHold(added)) {
+      if (dataset_.CanGrow(added.shape()[0])) return Id();
+      TDICT_RETURN_IF_ERROR(check(/*keeps_type=*/true));
+      return phase == Phase::kCheck ? Id() : dataset_.CopyAppendable();
+    }
     TDICT_ASSIGN_OR_RETURN(
         const NonTensor old,
         per_element ? ReadEach(Box::Whole(shape)) : ReadUniform(shape));
     if (!per_element && added.is_uniform() && old.at(0) == added.at(0))
       return Id();
-    const bool json = !IsAllPlainText(old) || !IsAllPlainText(added);
-    if (json) TDICT_RETURN_IF_ERROR(CheckAllJson(old));
-    if (json) TDICT_RETURN_IF_ERROR(CheckAllJson(added));
+    TDICT_RETURN_IF_ERROR(CheckNewType(per_element, check));
+    TDICT_ASSIGN_OR_RETURN(const Form form, Form::For({old, added}));
     if (phase == Phase::kCheck) return Id();
-    return CreateStrings(dataset_.session(), old, shape, json,
-                         /*appendable=*/true);
+    return CreateValues(dataset_.session(), old, shape, form,
+                        /*appendable=*/true);
   }
 
   absl::Status Append(Dims batch_size, const Entry& rows,
                       int64_t count) override {
-    if (!IsPerElement(batch_size)) return absl::OkStatus();
+    // A list stays one value, even if the rows come to be as many as its items.
+    one_value_ = !IsPerElement(batch_size);
+    if (one_value_) return absl::OkStatus();
     const Box added = Box::Range(dataset_.shape(), batch_size[0], count);
     TDICT_RETURN_IF_ERROR(dataset_.Grow(count));
-    return WriteStrings(dataset_, added, *rows.As<NonTensor>(), json_);
-  }
-
-  static absl::Status CheckAllJson(const NonTensor& values) {
-    for (int64_t i = 0; i < CountValues(values); ++i)
-      TDICT_RETURN_IF_ERROR(CheckJson(values.at(i)));
-    return absl::OkStatus();
+    if (stack_) TDICT_RETURN_IF_ERROR(MarkAsStack(dataset_));
+    return WriteValues(dataset_, added, *rows.As<NonTensor>(), json_);
   }
 
  private:
   bool IsPerElement(Dims batch_size) const {
-    return !dataset_.type().is_numpy() &&
+    return !one_value_ &&
            dataset_.space_rank() >= std::max<size_t>(batch_size.size(), 1) &&
            StartsWith(dataset_.shape(), batch_size);
   }
 
   bool CanHold(const NonTensor& values) const {
-    return dataset_.type().variable_length && (json_ || IsAllPlainText(values));
+    if (json_) return dataset_.type().variable_length;
+    for (int64_t i = 0; i < CountValues(values); ++i) {
+      if (std::string item; !EncodeValue(dataset_.type(), values.at(i), item))
+        return false;
+    }
+    return true;
+  }
+
+  // For values that the dataset's type cannot hold.
+  absl::Status CheckNewType(bool per_element, CheckRewrite check) const {
+    const ElementType& type = dataset_.type();
+    if (per_element && !type.variable_length &&
+        type.kind != ElementType::Kind::kNumpyNumber)
+      return Precondition(
+          "it holds strings of at most ", type.item_size,
+          " bytes that do not end in their padding, and keeps its type; "
+          "Set() replaces the whole leaf");
+    return check(/*keeps_type=*/!per_element);
   }
 
   absl::StatusOr<NonTensor> CheckSource(const Entry& source) const {
@@ -170,8 +237,7 @@ class NonTensorLeaf final : public Leaf {
       return Invalid("cannot write ", KindName(source.kind()),
                      " to a non-tensor value");
     TDICT_RETURN_IF_ERROR(dataset_.CheckWritable());
-    TDICT_RETURN_IF_ERROR(json_ ? CheckAllJson(*values)
-                                : CheckStorable(*values));
+    if (json_) TDICT_RETURN_IF_ERROR(CheckAllJson(*values));
     return *values;
   }
 
@@ -183,6 +249,7 @@ class NonTensorLeaf final : public Leaf {
   }
 
   absl::StatusOr<std::vector<Value>> Decode(const Box& box) const {
+    TDICT_RETURN_IF_ERROR(dataset_.CheckWorthReading(Product(box.count)));
     TDICT_ASSIGN_OR_RETURN(
         std::vector<Value> values,
         DecodeValues(dataset_.type(), box.count, [&](std::byte* items) {
@@ -209,7 +276,7 @@ class NonTensorLeaf final : public Leaf {
 
   // Makes the write in memory, and stores the result if it differs.
   absl::StatusOr<Id> Rewrite(const Part& part, const NonTensor& source,
-                             Phase phase) const {
+                             CheckRewrite check, Phase phase) const {
     const Shape batch_size(part.batch_size.begin(), part.batch_size.end());
     TDICT_ASSIGN_OR_RETURN(const NonTensor whole,
                            IsPerElement(batch_size)
@@ -232,6 +299,7 @@ class NonTensorLeaf final : public Leaf {
       return Precondition(
           "this field of an HDF5 compound cannot hold those values; use "
           "Materialize() and SaveH5()");
+    TDICT_RETURN_IF_ERROR(CheckNewType(IsPerElement(batch_size), check));
     TDICT_RETURN_IF_ERROR(CheckStorable(whole));
     if (phase == Phase::kCheck) return Id();
     return CreateNonTensor(dataset_.session(), whole, dataset_.CanGrow(1));
@@ -239,6 +307,8 @@ class NonTensorLeaf final : public Leaf {
 
   Dataset dataset_;
   bool json_;
+  bool stack_;  // Whether it has kStackAttribute.
+  bool one_value_;
 };
 
 }  // namespace
@@ -249,24 +319,25 @@ absl::StatusOr<std::shared_ptr<Leaf>> OpenNonTensorLeaf(Dataset dataset) {
                          ReadAttribute(dataset.id(), kEncodingAttribute));
   const bool json = encoding == Value(kJson) &&
                     dataset.type().kind == ElementType::Kind::kText;
-  return std::make_shared<NonTensorLeaf>(std::move(dataset), json);
+  const bool stack = HasAttribute(dataset.id(), kStackAttribute);
+  return std::make_shared<NonTensorLeaf>(std::move(dataset), json, stack);
 }
 
 absl::Status CheckStorable(const NonTensor& values) {
-  return IsAllPlainText(values) ? absl::OkStatus()
-                                : NonTensorLeaf::CheckAllJson(values);
+  return Form::For({values}).status();
 }
 
 absl::StatusOr<Id> CreateNonTensor(const std::shared_ptr<Session>& session,
                                    const NonTensor& values, bool appendable) {
-  if (!values.is_uniform() && !values.shape().empty())
-    return CreateStrings(session, values, values.shape(),
-                         !IsAllPlainText(values), appendable);
+  if (!values.is_uniform() && !values.shape().empty()) {
+    TDICT_ASSIGN_OR_RETURN(const Form form, Form::For({values}));
+    return CreateValues(session, values, values.shape(), form, appendable);
+  }
   const std::optional<Literal> literal =
       Literal::Of(values.at(0), Literal::Form::kNumpy);
   if (!literal)
-    return CreateStrings(session, values, {}, /*json=*/true,
-                         /*appendable=*/false);
+    return CreateValues(session, values, {}, {.json = true},
+                        /*appendable=*/false);
   const LibraryLock lock;
   TDICT_ASSIGN_OR_RETURN(
       const Dataset dataset,

@@ -1,6 +1,7 @@
 // Non-tensor values, as a dataset of strings or of NumPy-tagged opaque data.
 //
-// Strings whose shape starts with the batch size are a value for each element.
+// Strings whose shape starts with the batch size are a value for each element,
+// and so is opaque data that Python has marked as a stack.
 // Any other dataset is one value for the whole dict.
 
 #ifndef TDICT_PERSISTENT_INTERNAL_NON_TENSOR_LEAF_H_

@@ -4,17 +4,16 @@
 #include <sys/mman.h>
 
 #include <array>
-#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <utility>
 
 #include "absl/base/no_destructor.h"
@@ -44,9 +43,8 @@ bool IsLockingOffInEnvironment() {
 // A network file system reports failed writes when any descriptor of the file
 // is closed. The file's own must stay open, to give up the lock.
 absl::Status CloseDuplicate(const File& file) {
-  Fd copy(fcntl(file.fd(), F_DUPFD_CLOEXEC, 0));
-  if (!copy.valid()) return file.Sync();
-  return File(std::move(copy), file.path()).Close();
+  absl::StatusOr<File> copy = File::Duplicate(file.fd(), file.path());
+  return copy.ok() ? copy->Close() : file.Sync();
 }
 
 }  // namespace
@@ -70,9 +68,16 @@ class Session::SharedFile {
     return shared;
   }
 
+  void RunDeferred() {
+    for (const auto& [key, change] : std::exchange(deferred, {})) {
+      if (bytes->status().ok() && !bytes->inherited()) bytes->Fail(change());
+    }
+  }
+
   absl::Status Commit() {
     if (bytes->inherited()) return absl::OkStatus();
     if (!pending) return bytes->status();
+    RunDeferred();
     if (id.valid())
       bytes->Fail(Check(H5Fflush(id.get(), H5F_SCOPE_LOCAL), "flush"));
     TDICT_RETURN_IF_ERROR(bytes->Commit());
@@ -81,9 +86,10 @@ class Session::SharedFile {
   }
 
   absl::Status Close() {
+    RunDeferred();
     bytes->Fail(Check(H5Fclose(id.Release()), "close"));
     // Closing gives back free space, which a file that was only read keeps.
-    pending = touched;
+    pending |= touched && bytes->CheckStillNamed().ok();
     TDICT_RETURN_IF_ERROR(Commit());
     return touched && !bytes->inherited() ? CloseDuplicate(bytes->file())
                                           : absl::OkStatus();
@@ -96,6 +102,7 @@ class Session::SharedFile {
   int modify_depth = 0;
   int64_t structure_version = 0;
   std::optional<absl::StatusOr<Storage>> mapping;
+  std::map<const void*, std::function<absl::Status()>> deferred;
 };
 
 namespace {
@@ -122,15 +129,18 @@ std::shared_ptr<Session::SharedFile> FindOpen(FileId id) {
 absl::StatusOr<Storage> MapWhole(const File& file) {
   TDICT_ASSIGN_OR_RETURN(const FileInfo info, file.Stat());
   const auto size = static_cast<size_t>(info.size);
-  void* start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.fd(), 0);
-  if (start == MAP_FAILED) return ErrnoError(errno, "map", file.path());
+  void* start = nullptr;
+  TDICT_RETURN_IF_ERROR(Perform("map", file.path(), [&] {
+    start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.fd(), 0);
+    return start == MAP_FAILED ? -1 : 0;
+  }));
   return Storage::WrapReadOnly({static_cast<const std::byte*>(start), size},
                                [=] { munmap(start, size); });
 }
 
 absl::Status CheckNotPointer(const File& file) {
   std::array<std::byte, 64> front{};
-  TDICT_RETURN_IF_ERROR(ReadPadded(file, 0, absl::MakeSpan(front)));
+  TDICT_RETURN_IF_ERROR(file.ReadPadded(0, absl::MakeSpan(front)));
   return CheckNotLfsPointer(TextOf(front), file.path());
 }
 
@@ -139,9 +149,9 @@ absl::Status CheckNotPointer(const File& file) {
 absl::StatusOr<std::shared_ptr<Session>> Session::Open(
     const std::filesystem::path& path, const H5OpenOptions& options) {
   // The journal lies beside the file itself, by whatever link it is reached.
-  std::error_code error;
-  const std::string real_path = std::filesystem::canonical(path, error);
-  if (error) return ErrnoError(error.value(), "open", path.native());
+  TDICT_ASSIGN_OR_RETURN(const std::string real_path, ResolvedPath(path));
+  TDICT_ASSIGN_OR_RETURN(const std::filesystem::path given_path,
+                         AbsolutePath(path));
   TDICT_ASSIGN_OR_RETURN(File file,
                          File::Open(real_path, OpenFlags(options.access)));
   TDICT_ASSIGN_OR_RETURN(const FileInfo info, StatRegular(file));
@@ -150,7 +160,8 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(
   TDICT_RETURN_IF_ERROR(CheckNotPointer(file));
 
   const LibraryLock lock;
-  TDICT_ASSIGN_OR_RETURN(Id links, MakeLinkAccess(options.follow_external));
+  TDICT_ASSIGN_OR_RETURN(Id links, MakeLinkAccess(options.follow_external,
+                                                  given_path.parent_path()));
   std::shared_ptr<SharedFile> shared = FindOpen(info.id);
   if (shared == nullptr) {
     TDICT_ASSIGN_OR_RETURN(
@@ -162,8 +173,10 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Open(
                         " for writing while this process has it open "
                         "read-only; call CloseH5() on that dict first");
   }
+  shared->RunDeferred();
   auto session =
       std::make_shared<Session>(std::move(shared), std::move(links), options);
+  session->given_path_ = given_path;
   session->path_ = real_path;
   return session;
 }
@@ -179,14 +192,15 @@ absl::StatusOr<std::shared_ptr<Session>> Session::Create(
                                    options);
 }
 
-absl::Status Session::CheckNoWriter(const std::string& path) {
-  const absl::StatusOr<File> file = File::Open(path, O_RDONLY);
-  if (!file.ok()) return absl::OkStatus();
+absl::StatusOr<File> Session::KeepWritersOut(const std::string& path) {
+  absl::StatusOr<File> file = File::Open(path, O_RDONLY);
+  if (!file.ok()) return File();
   TDICT_ASSIGN_OR_RETURN(const FileInfo info, file->Stat());
   const LibraryLock lock;
-  if (FindOpen(info.id) != nullptr) return absl::OkStatus();
-  const absl::Status status = LockFile(*file, /*exclusive=*/false);
-  return absl::IsUnavailable(status) ? status : absl::OkStatus();
+  if (FindOpen(info.id) != nullptr) return File();
+  absl::Status status = LockFile(*file, /*exclusive=*/false);
+  if (absl::IsUnavailable(status)) return status;
+  return file;
 }
 
 Session::Session(std::shared_ptr<SharedFile> file, Id links,
@@ -233,7 +247,9 @@ absl::Status Session::CheckWritable() const {
     return Precondition(Printable(path_),
                         " is open read-only; open it with Access::kReadWrite");
   TDICT_RETURN_IF_ERROR(CheckCurrent());
-  if (!file_->bytes->inherited()) return absl::OkStatus();
+  if (!file_->bytes->inherited())
+    return file_->modify_depth > 0 ? absl::OkStatus()
+                                   : file_->bytes->CheckStillNamed();
   return Precondition(Printable(path_),
                       " is read-only here: only the process that opened it may "
                       "write, and not a forked child");
@@ -253,6 +269,11 @@ absl::Status Session::Modify(Change kind,
   if (file_->modify_depth == 0 && file_->bytes->held_bytes() > kMaxHeldBytes)
     return file_->Commit();
   return file_->bytes->status();
+}
+
+void Session::Defer(const void* key, std::function<absl::Status()> change) {
+  const LibraryLock lock;
+  if (auto& slot = file_->deferred[key]; !slot) slot = std::move(change);
 }
 
 bool Session::IsSettled() const {
@@ -279,6 +300,7 @@ bool Session::IsImmutable() const {
 absl::Status Session::Flush() {
   const LibraryLock lock;
   TDICT_RETURN_IF_ERROR(CheckOpen());
+  if (writable()) TDICT_RETURN_IF_ERROR(file_->bytes->CheckStillNamed());
   return file_->Commit();
 }
 

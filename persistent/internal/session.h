@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -29,8 +30,9 @@ class Session {
   static absl::StatusOr<std::shared_ptr<Session>> Create(
       File empty, const H5OpenOptions& options);
 
-  // Refuses if another process is writing to the file at `path`.
-  static absl::Status CheckNoWriter(const std::string& path);
+  // Refuses if another process is writing to the file at `path`. Otherwise none
+  // can start while the result is open.
+  static absl::StatusOr<File> KeepWritersOut(const std::string& path);
 
   class SharedFile;
   Session(std::shared_ptr<SharedFile> file, Id links,
@@ -41,6 +43,8 @@ class Session {
 
   // Absolute, with links resolved.
   const std::string& path() const { return path_; }
+  // Absolute, as it was given. The names of other files are relative to it.
+  const std::string& given_path() const { return given_path_; }
   const H5OpenOptions& options() const { return options_; }
   bool writable() const { return options_.access == Access::kReadWrite; }
 
@@ -57,6 +61,7 @@ class Session {
   // Also refuses if another session has changed the structure, so that what
   // this one has read of it may not agree with what it would read now.
   absl::Status CheckCurrent() const;
+  // Also refuses a file that has been replaced or deleted.
   absl::Status CheckWritable() const;
 
   enum class Change : uint8_t {
@@ -69,6 +74,10 @@ class Session {
   // Runs `change` under the lock, within one transaction. If it fails the file
   // may be half changed, so it stays for good as it was last committed.
   absl::Status Modify(Change kind, absl::FunctionRef<absl::Status()> change);
+
+  // Within Modify(): runs `change` once before the next commit, however often
+  // it is given under one `key`.
+  void Defer(const void* key, std::function<absl::Status()> change);
 
   // Whether the bytes on disk are all that there is to the file.
   bool IsSettled() const;
@@ -84,6 +93,7 @@ class Session {
   std::shared_ptr<SharedFile> file_;  // Null once closed.
   Id links_;
   std::string path_;
+  std::string given_path_;
   H5OpenOptions options_;
   int64_t structure_version_;
 };

@@ -120,8 +120,17 @@ Value DecodeItem(const ElementType& type, std::string_view item) {
     return numbers.ok() ? Value(*std::move(numbers)) : Value();
   }
   if (type.variable_length) return TakeString(Load<char*>(item));
-  const std::string_view text = item.substr(0, item.find('\0'));
-  return type.space_padded ? Unpadded(text, ' ') : text;
+  // As in h5py, only a terminated string ends at its first NUL.
+  if (type.padding == H5T_STR_NULLTERM) return item.substr(0, item.find('\0'));
+  return Unpadded(type.padding == H5T_STR_SPACEPAD ? Unpadded(item, ' ') : item,
+                  '\0');
+}
+
+template <typename T>
+bool EncodeNumber(DType dtype, const Value& value, std::string& items) {
+  if (dtype != DTypeOf<T>() || value.As<T>() == nullptr) return false;
+  AppendBytes(*value.As<T>(), items);
+  return true;
 }
 
 Value NestFrom(Value*& next, Dims shape) {
@@ -178,6 +187,25 @@ absl::StatusOr<std::vector<Value>> DecodeValues(
   return values;
 }
 
+bool EncodeValue(const ElementType& type, const Value& value,
+                 std::string& items) {
+  if (type.kind == Kind::kNumpyNumber)
+    return EncodeNumber<int64_t>(type.dtype, value, items) ||
+           EncodeNumber<double>(type.dtype, value, items) ||
+           EncodeNumber<bool>(type.dtype, value, items);
+  const auto* text = value.As<std::string>();
+  if (text == nullptr) return false;
+  if (type.variable_length) {
+    AppendBytes(text->c_str(), items);
+    return IsPlainText(value);
+  }
+  if (type.kind == Kind::kNumpyText && !IsUtf8(*text)) return false;
+  std::string item = type.kind == Kind::kNumpyText ? ToUtf32(*text) : *text;
+  item.resize(type.item_size, type.padding == H5T_STR_SPACEPAD ? ' ' : '\0');
+  items += item;
+  return DecodeItem(type, item) == value;
+}
+
 Value Nest(std::vector<Value> items, Dims shape) {
   Value* next = items.data();
   return NestFrom(next, shape);
@@ -206,6 +234,15 @@ std::optional<Literal> Literal::Of(const Value& value, Form form) {
     return literal;
   }
   return std::nullopt;
+}
+
+Literal Literal::FixedText(std::string text) {
+  Literal literal;
+  literal.bytes_ = std::move(text);
+  // No type has a size of zero.
+  if (literal.bytes_.empty()) literal.bytes_ += '\0';
+  literal.item_size_ = literal.bytes_.size();
+  return literal;
 }
 
 template <typename T>
@@ -246,7 +283,8 @@ bool Literal::AddUtf32(absl::Span<const Value* const> items) {
 
 absl::StatusOr<Id> Literal::MakeType() const {
   if (!numpy_code_.empty()) return NumpyType(numpy_code_, item_size_);
-  return dtype_ ? NumberType(*dtype_) : TextType();
+  if (dtype_) return NumberType(*dtype_);
+  return TextType(item_size_ > 0 ? item_size_ : H5T_VARIABLE);
 }
 
 }  // namespace tdict::internal::h5

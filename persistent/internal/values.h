@@ -27,6 +27,11 @@ absl::StatusOr<std::vector<Value>> DecodeValues(
     const ElementType& type, Dims shape,
     absl::FunctionRef<absl::Status(std::byte*)> read);
 
+// Appends `value` to `items` as one item of `type`, which may point into it.
+// False if the item would not read back as `value`.
+bool EncodeValue(const ElementType& type, const Value& value,
+                 std::string& items);
+
 // Nested lists of `shape`, or for an empty shape the one item.
 Value Nest(std::vector<Value> items, Dims shape);
 
@@ -47,6 +52,9 @@ class Literal {
 
   // Absent for any other value. Refers to the strings of `value`.
   static std::optional<Literal> Of(const Value& value, Form form);
+
+  // One string as text of a fixed length.
+  static Literal FixedText(std::string text);
 
   const Shape& shape() const { return shape_; }
   const std::string& bytes() const { return bytes_; }

@@ -1,14 +1,17 @@
 #include "tdict/persistent/internal/writer.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "hdf5.h"
 #include "tdict/persistent/internal/attributes.h"
 #include "tdict/persistent/internal/checksums.h"
@@ -35,14 +38,14 @@ absl::Status CheckRank(Dims shape) {
 
 absl::StatusOr<Node> PlanEntry(const Entry& entry, int depth);
 
-absl::StatusOr<Node> PlanMember(const TensorDict& dict, const std::string& name,
-                                int depth) {
+absl::StatusOr<Node> PlanMember(const TensorDict& dict, const TensorDict& read,
+                                const std::string& name, int depth) {
   const Backend& backend = dict.backend();
   TDICT_RETURN_IF_ERROR(CheckLinkName(name));
   TDICT_ASSIGN_OR_RETURN(const EntryInfo info, backend.Describe(name));
-  if (info.kind != EntryKind::kTensor ||
-      backend.kind == Backend::Kind::kMemory) {
-    TDICT_ASSIGN_OR_RETURN(const Entry entry, backend.Get(name));
+  if (info.kind != EntryKind::kTensor || !backend.capabilities().get_copies) {
+    TDICT_ASSIGN_OR_RETURN(const Entry entry,
+                           (read.Contains(name) ? read : dict).Get(name));
     return PlanEntry(entry, depth);
   }
 
@@ -72,14 +75,15 @@ absl::StatusOr<Node> PlanEntry(const Entry& entry, int depth) {
     return Invalid("dicts nest deeper than the limit of ", kMaxDepth);
   const TensorDict& dict = *entry.As<TensorDict>();
   TDICT_RETURN_IF_ERROR(CheckMembersAlike(dict));
-  TDICT_RETURN_IF_ERROR(CheckDimNames(dict.backend().names));
-  Node node{.batch_size = dict.batch_size(), .names = dict.backend().names};
+  TDICT_RETURN_IF_ERROR(CheckDimNames(dict.backend().names()));
+  Node node{.batch_size = dict.batch_size(), .names = dict.backend().names()};
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
                          dict.backend().Keys());
+  TDICT_ASSIGN_OR_RETURN(const TensorDict read, ReadAhead(dict));
   for (const std::string& name : names) {
     TDICT_ASSIGN_OR_RETURN(
         node.children.emplace_back(),
-        Annotate(PlanMember(dict, name, depth + 1), Quote(name)));
+        Annotate(PlanMember(dict, read, name, depth + 1), Quote(name)));
     node.children.back().name = name;
   }
   return node;
@@ -98,12 +102,11 @@ int64_t TensorBytes(const Node& node) {
 
 absl::Status CheckMembersAlike(const TensorDict& dict) {
   const Backend& backend = dict.backend();
-  if (backend.kind == Backend::Kind::kMemory ||
-      backend.kind == Backend::Kind::kHdf5)
-    return absl::OkStatus();
+  if (!backend.capabilities().joins_members) return absl::OkStatus();
+  TDICT_RETURN_IF_ERROR(backend.CheckMembers());
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> common, backend.Keys());
   absl::Status status;
-  backend.ForEachHeld([&](const TensorDict& member, int /*levels_down*/) {
+  backend.ForEachHeld([&](const TensorDict& member) {
     status.Update(CheckMembersAlike(member));
     const std::vector<std::string> keys =
         member.backend().Keys().value_or(common);
@@ -129,33 +132,52 @@ absl::Status CheckDimNames(const DimNames& names) {
 absl::StatusOr<Node> Plan(const Entry& entry) { return PlanEntry(entry, 0); }
 
 absl::StatusOr<Id> Writer::Create(const Node& node) {
-  if (node.is_branch()) return CreateGroup(node);
-  uint32_t crc = 0;
-  TDICT_ASSIGN_OR_RETURN(Id object, node.leaf ? CreateOther(*node.leaf, crc)
-                                              : CreateDense(node.array, crc));
-  if (options_.checksums)
-    TDICT_RETURN_IF_ERROR(session_->Modify(kContent, [&] {
-      return WriteAttribute(object.get(), kChecksumAttribute, crc);
-    }));
+  TDICT_ASSIGN_OR_RETURN(Id object, CreateMember(node));
+  TDICT_RETURN_IF_ERROR(FillDense(absl::MakeSpan(waiting_)));
+  waiting_.clear();
   return object;
 }
 
 absl::Status Writer::WriteRoot(const Node& root) {
   total_bytes_ = TensorBytes(root);
   TDICT_RETURN_IF_ERROR(Advance(0));
-  return Fill(session_->file(), root);
+  TDICT_RETURN_IF_ERROR(Fill(session_->file(), root));
+  return FillDense(absl::MakeSpan(waiting_));
+}
+
+absl::StatusOr<Id> Writer::CreateMember(const Node& node) {
+  if (node.is_branch()) return CreateGroup(node);
+  return node.leaf ? CreateOther(*node.leaf) : CreateDense(node.array);
+}
+
+absl::Status Writer::StoreChecksum(hid_t object, const char* attribute,
+                                   uint32_t crc) {
+  if (!options_.checksums) return absl::OkStatus();
+  return session_->Modify(
+      kContent, [&] { return WriteAttribute(object, attribute, crc); });
 }
 
 absl::Status Writer::Fill(hid_t group, const Node& node) {
+  uint32_t metadata_crc = 0;
+  const auto add_checksum = [&](std::string_view name, hid_t object) {
+    TDICT_ASSIGN_OR_RETURN(
+        const uint32_t crc,
+        options_.checksums ? MetadataChecksum(name, object) : 0);
+    metadata_crc += crc;
+    return absl::OkStatus();
+  };
   TDICT_RETURN_IF_ERROR(session_->Modify(kContent, [&] {
-    return StoreBatch(group, node.batch_size, node.names);
+    TDICT_RETURN_IF_ERROR(StoreBatch(group, node.batch_size, node.names));
+    return add_checksum("", group);
   }));
   for (const Node& child : node.children) {
-    TDICT_ASSIGN_OR_RETURN(const Id object, Create(child));
-    TDICT_RETURN_IF_ERROR(session_->Modify(
-        kContent, [&] { return AddLink(group, child.name, object.get()); }));
+    TDICT_ASSIGN_OR_RETURN(const Id object, CreateMember(child));
+    TDICT_RETURN_IF_ERROR(session_->Modify(kContent, [&] {
+      TDICT_RETURN_IF_ERROR(AddLink(group, child.name, object.get()));
+      return add_checksum(child.name, object.get());
+    }));
   }
-  return absl::OkStatus();
+  return StoreChecksum(group, kMetadataChecksumAttribute, metadata_crc);
 }
 
 absl::StatusOr<Id> Writer::CreateGroup(const Node& node) {
@@ -168,36 +190,52 @@ absl::StatusOr<Id> Writer::CreateGroup(const Node& node) {
   return group;
 }
 
-absl::StatusOr<Id> Writer::CreateDense(const Array& array, uint32_t& crc) {
+absl::StatusOr<Id> Writer::CreateDense(const Array& array) {
+  Unfilled dense{.array = &array};
   TDICT_ASSIGN_OR_RETURN(
-      const auto leaf, DenseLeaf::Create(session_, array.dtype(), array.shape(),
-                                         options_.datasets));
-  for (int64_t i = 0; i < array.CountPieces(kPieceBytes); ++i) {
-    TDICT_ASSIGN_OR_RETURN(const Array::Piece piece,
-                           array.ReadPiece(i, kPieceBytes));
-    TDICT_ASSIGN_OR_RETURN(const Tensor packed, piece.tensor.Contiguous());
-    if (options_.checksums) TDICT_RETURN_IF_ERROR(ExtendChecksum(packed, crc));
-    TDICT_RETURN_IF_ERROR(
-        leaf->WriteRun(piece.byte_offset / ElementSize(array.dtype()), packed));
-    TDICT_RETURN_IF_ERROR(Advance(packed.nbytes()));
+      dense.leaf, DenseLeaf::Create(session_, array.dtype(), array.shape(),
+                                    options_.datasets));
+  if (array.FileStarts().empty()) {
+    TDICT_RETURN_IF_ERROR(FillDense({&dense, 1}));
+  } else {
+    waiting_.push_back(dense);
   }
   const LibraryLock lock;
-  return Id::Share(leaf->object());
+  return Id::Share(dense.leaf->object());
 }
 
-absl::StatusOr<Id> Writer::CreateOther(const Entry& leaf, uint32_t& crc) {
-  if (options_.checksums) {
-    TDICT_ASSIGN_OR_RETURN(crc, ChecksumOf(leaf));
-  }
-  const auto* nested = leaf.As<NestedTensor>();
-  if (nested == nullptr)
-    return CreateNonTensor(session_, *leaf.As<NonTensor>(),
-                           options_.datasets.appendable);
-  TDICT_ASSIGN_OR_RETURN(Id group,
-                         CreateNested(session_, *nested, options_.datasets));
+absl::Status Writer::FillDense(absl::Span<Unfilled> leaves) {
+  std::vector<const Array*> arrays;
+  for (const Unfilled& dense : leaves) arrays.push_back(dense.array);
   TDICT_RETURN_IF_ERROR(
-      Advance(nested->numel() * ElementSize(nested->dtype())));
-  return group;
+      ForEachPiece(arrays, kPieceBytes, [&](size_t i, Piece piece) {
+        TDICT_ASSIGN_OR_RETURN(const Tensor read, arrays[i]->Read(piece));
+        TDICT_ASSIGN_OR_RETURN(const Tensor packed, read.Contiguous());
+        if (options_.checksums)
+          TDICT_RETURN_IF_ERROR(ExtendChecksum(packed, leaves[i].crc));
+        TDICT_RETURN_IF_ERROR(leaves[i].leaf->WriteRun(piece.first, packed));
+        return Advance(packed.nbytes());
+      }));
+  for (const Unfilled& dense : leaves)
+    TDICT_RETURN_IF_ERROR(
+        StoreChecksum(dense.leaf->object(), kChecksumAttribute, dense.crc));
+  return absl::OkStatus();
+}
+
+absl::StatusOr<Id> Writer::CreateOther(const Entry& leaf) {
+  TDICT_ASSIGN_OR_RETURN(const uint32_t crc,
+                         options_.checksums ? ChecksumOf(leaf) : 0);
+  const auto* nested = leaf.As<NestedTensor>();
+  TDICT_ASSIGN_OR_RETURN(
+      Id object, nested != nullptr
+                     ? CreateNested(session_, *nested, options_.datasets)
+                     : CreateNonTensor(session_, *leaf.As<NonTensor>(),
+                                       options_.datasets.appendable));
+  TDICT_RETURN_IF_ERROR(StoreChecksum(object.get(), kChecksumAttribute, crc));
+  if (nested != nullptr)
+    TDICT_RETURN_IF_ERROR(
+        Advance(nested->numel() * ElementSize(nested->dtype())));
+  return object;
 }
 
 absl::Status Writer::Advance(int64_t bytes) {

@@ -6,11 +6,14 @@
 #include <cstdint>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "hdf5.h"
 #include "tdict/persistent/h5_options.h"
+#include "tdict/persistent/internal/dense_leaf.h"
 #include "tdict/persistent/internal/library.h"
 #include "tdict/persistent/internal/session.h"
 #include "tdict/serialization/options.h"
@@ -46,14 +49,27 @@ class Writer {
   absl::Status WriteRoot(const Node& root);
 
  private:
+  // A dataset that is yet to be filled.
+  struct Unfilled {
+    std::shared_ptr<DenseLeaf> leaf;
+    const Array* array;
+    uint32_t crc = 0;
+  };
+
   absl::Status Fill(hid_t group, const Node& node);
+  absl::StatusOr<Id> CreateMember(const Node& node);
   absl::StatusOr<Id> CreateGroup(const Node& node);
-  absl::StatusOr<Id> CreateDense(const Array& array, uint32_t& crc);
-  absl::StatusOr<Id> CreateOther(const Entry& leaf, uint32_t& crc);
+  absl::StatusOr<Id> CreateDense(const Array& array);
+  absl::StatusOr<Id> CreateOther(const Entry& leaf);
+  absl::Status FillDense(absl::Span<Unfilled> leaves);
+  absl::Status StoreChecksum(hid_t object, const char* attribute, uint32_t crc);
   absl::Status Advance(int64_t bytes);
 
   std::shared_ptr<Session> session_;
   Options options_;
+  // Leaves that lie in several files wait for each other, to be read in one
+  // pass.
+  std::vector<Unfilled> waiting_;
   int64_t done_bytes_ = 0;
   int64_t total_bytes_ = 0;
 };

@@ -33,35 +33,53 @@ namespace {
 // share among threads.
 constexpr size_t kChunksPerTask = 128;
 
-struct Piece {
+// A piece of a blob.
+struct BlobPiece {
   size_t blob;
   const Array* array;
-  int64_t array_offset;  // Within the blob.
-  int64_t index;
-  // Known once it has been read.
-  int64_t size = 0;
+  Piece piece;
+  int64_t offset;  // Within the blob.
+  int64_t size;
   absl::crc32c_t crc{0};
 };
 
+// All the pieces of `blobs`, in the order in which they are best read.
+absl::StatusOr<std::vector<BlobPiece>> CutBlobs(absl::Span<const Blob> blobs) {
+  std::vector<const Array*> arrays;
+  std::vector<std::pair<size_t, int64_t>> places;
+  for (size_t blob = 0; blob < blobs.size(); ++blob) {
+    for (int64_t offset = 0; const Array& array : blobs[blob].parts) {
+      arrays.push_back(&array);
+      places.emplace_back(blob, std::exchange(offset, offset + array.nbytes()));
+    }
+  }
+  std::vector<BlobPiece> pieces;
+  TDICT_RETURN_IF_ERROR(
+      ForEachPiece(arrays, kChunkBytes, [&](size_t i, Piece piece) {
+        const int64_t element = ElementSize(arrays[i]->dtype());
+        pieces.push_back({places[i].first, arrays[i], piece,
+                          places[i].second + piece.first * element,
+                          piece.count * element});
+        return absl::OkStatus();
+      }));
+  return pieces;
+}
+
 absl::Status StreamPieces(
-    absl::Span<Piece> pieces, bool checksums, Meter& meter,
+    absl::Span<BlobPiece> pieces, bool checksums, Meter& meter,
     absl::FunctionRef<absl::Status(absl::Span<const Chunk>)> sink) {
   std::vector<Chunk> chunks;
   std::vector<Tensor> staged;
   int64_t total = 0;
-  for (Piece& piece : pieces) {
+  for (BlobPiece& piece : pieces) {
     const Tensor* tensor = piece.array->tensor();
-    int64_t offset = piece.array_offset;
-    if (tensor == nullptr || tensor->nbytes() > kChunkBytes ||
+    if (tensor == nullptr || tensor->nbytes() != piece.size ||
         !tensor->is_contiguous()) {
-      TDICT_ASSIGN_OR_RETURN(const Array::Piece read,
-                             piece.array->ReadPiece(piece.index, kChunkBytes));
-      TDICT_ASSIGN_OR_RETURN(staged.emplace_back(), read.tensor.Contiguous());
+      TDICT_ASSIGN_OR_RETURN(const Tensor read, piece.array->Read(piece.piece));
+      TDICT_ASSIGN_OR_RETURN(staged.emplace_back(), read.Contiguous());
       tensor = &staged.back();
-      offset += read.byte_offset;
     }
-    chunks.push_back({piece.blob, offset, BytesOf(*tensor)});
-    piece.size = tensor->nbytes();
+    chunks.push_back({piece.blob, piece.offset, BytesOf(*tensor)});
     total += piece.size;
     if (checksums) piece.crc = absl::ComputeCrc32c(TextOf(chunks.back().bytes));
   }
@@ -120,24 +138,15 @@ int64_t TotalSize(absl::Span<const Blob> blobs) {
 absl::Status StreamBlobs(
     absl::Span<Blob> blobs, bool checksums, Meter& meter,
     absl::FunctionRef<absl::Status(absl::Span<const Chunk>)> sink) {
-  std::vector<Piece> pieces;
+  TDICT_ASSIGN_OR_RETURN(std::vector<BlobPiece> pieces, CutBlobs(blobs));
   std::vector<size_t> starts;
   int64_t task_bytes = kChunkBytes;
-  for (size_t b = 0; b < blobs.size(); ++b) {
-    int64_t offset = 0;
-    for (const Array& array : blobs[b].parts) {
-      const int64_t count = array.CountPieces(kChunkBytes);
-      for (int64_t i = 0; i < count; ++i) {
-        if (task_bytes >= kChunkBytes / 2 ||
-            pieces.size() - starts.back() == kChunksPerTask) {
-          starts.push_back(pieces.size());
-          task_bytes = 0;
-        }
-        task_bytes += array.nbytes() / count;
-        pieces.push_back({b, &array, offset, i});
-      }
-      offset += array.nbytes();
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    if (task_bytes >= kChunkBytes / 2 || i - starts.back() == kChunksPerTask) {
+      starts.push_back(i);
+      task_bytes = 0;
     }
+    task_bytes += pieces[i].size;
   }
   const int64_t tasks = std::ssize(starts);
   starts.push_back(pieces.size());
@@ -153,6 +162,11 @@ absl::Status StreamBlobs(
                             starts[task], starts[task + 1] - starts[task]),
                         checksums, meter, sink);
   }));
+  const auto place = [](const BlobPiece& piece) {
+    return std::pair(piece.blob, piece.offset);
+  };
+  if (!std::ranges::is_sorted(pieces, {}, place))
+    std::ranges::sort(pieces, {}, place);
   for (size_t i = 0; checksums && i < pieces.size(); ++i) {
     uint32_t& crc = blobs[pieces[i].blob].crc32c;
     const bool first = i == 0 || pieces[i - 1].blob != pieces[i].blob;
@@ -172,9 +186,13 @@ absl::Status WriteBlobs(const File& file, absl::Span<Blob> blobs,
         std::vector<iovec> run;
         int64_t start = 0;
         int64_t end = 0;
+        // The blob that only padding separates from `end`, if any.
+        std::optional<size_t> next_blob;
         for (const Chunk& chunk : chunks) {
           const int64_t offset = blobs[chunk.blob].offset + chunk.offset;
-          if (run.empty() || offset - end > kLeafAlignment) {
+          const bool padded = chunk.blob == next_blob && chunk.offset == 0 &&
+                              offset - end <= kLeafAlignment;
+          if (run.empty() || (offset != end && !padded)) {
             TDICT_RETURN_IF_ERROR(file.WriteAt(start, absl::MakeSpan(run)));
             run.clear();
             start = end = offset;
@@ -185,6 +203,10 @@ absl::Status WriteBlobs(const File& file, absl::Span<Blob> blobs,
           run.push_back(
               {const_cast<std::byte*>(chunk.bytes.data()), chunk.bytes.size()});
           end = offset + std::ssize(chunk.bytes);
+          const Blob& blob = blobs[chunk.blob];
+          next_blob = end == blob.offset + blob.size
+                          ? std::optional(chunk.blob + 1)
+                          : std::nullopt;
         }
         return file.WriteAt(start, absl::MakeSpan(run));
       });

@@ -61,7 +61,8 @@ struct Chunk {
   absl::Span<const std::byte> bytes;
 };
 
-// A blob that is one array of at most this size arrives as one chunk.
+// A blob that is one array in memory, of at most this size, arrives as one
+// chunk.
 inline constexpr int64_t kChunkBytes = int64_t{4} << 20;
 
 // Hands all the bytes to `sink`, from several threads, a few consecutive chunks

@@ -146,6 +146,8 @@ class Reader {
   struct Record {
     Tensor tensor;
     int64_t ragged_dim = 1;
+    // Set if the dtype is unknown. `tensor` then has the bytes.
+    std::optional<std::string> opaque;
   };
 
   absl::StatusOr<Record> ReadRecord(std::string_view name, const Value& json) {
@@ -154,19 +156,24 @@ class Reader {
     if (fields->size() < 5)
       return DataLoss("its record is ", json,
                       ", not [dtype, shape, start, stop, pad]");
-    TDICT_ASSIGN_OR_RETURN(const DType dtype, ReadDType(fields->data()));
-    TDICT_ASSIGN_OR_RETURN(const Shape shape,
-                           ReadShape(&(*fields)[1], "shape"));
+    Record record{.opaque = DescribeUnknownDType(fields->data())};
+    TDICT_ASSIGN_OR_RETURN(const DType dtype, record.opaque
+                                                  ? DType::kUInt8
+                                                  : ReadDType(fields->data()));
+    TDICT_ASSIGN_OR_RETURN(Shape shape, ReadShape(&(*fields)[1], "shape"));
     TDICT_ASSIGN_OR_RETURN(const int64_t start,
                            ReadInteger(&(*fields)[2], "start"));
     TDICT_ASSIGN_OR_RETURN(const int64_t stop,
                            ReadInteger(&(*fields)[3], "stop"));
     TDICT_ASSIGN_OR_RETURN(const int64_t pad,
                            ReadInteger(&(*fields)[4], "pad"));
-    const int64_t size = Product(shape) * ElementSize(dtype);
+
     if (start < 0 || stop < start || stop > data_size_)
       return DataLoss("it lies at bytes ", start, " to ", stop,
                       ", but the file has ", data_size_, " bytes of data");
+    if (record.opaque)
+      shape = {stop - start - std::clamp<int64_t>(pad, 0, stop - start)};
+    const int64_t size = Product(shape) * ElementSize(dtype);
     if (stop - start < size || (pad == 0 && stop - start != size))
       return DataLoss("it has ", stop - start, " bytes, but ",
                       TypeString(dtype, shape), " needs ", size);
@@ -176,7 +183,6 @@ class Reader {
     if (claimed_ += size; claimed_ > data_size_)
       return DataLoss("the leaves overlap: they claim more than the ",
                       data_size_, " bytes of data");
-    Record record;
     TDICT_ASSIGN_OR_RETURN(record.tensor,
                            TensorAt(storage_, dtype, shape, start));
     if (fields->size() > 5 && (*fields)[5].As<int64_t>() != nullptr)
@@ -211,6 +217,11 @@ class Reader {
         audit_->Add(key.Child(name),
                     storage_.bytes().subspan(regions_.back().begin,
                                              record->tensor.nbytes()));
+      if (part == nullptr && record->opaque) {
+        nodes.emplace_back().name = stored_name;
+        MakeOpaque(nodes.back(), *record->opaque, record->tensor);
+        continue;
+      }
       if (part == nullptr) {
         nodes.push_back({.kind = Node::Kind::kTensor,
                          .name = stored_name,
@@ -229,6 +240,10 @@ class Reader {
       if (!parts.values || !parts.offsets)
         return DataLoss("the jagged tensor ", Quote(name), " lacks its ",
                         parts.values ? "offsets" : "values");
+      if (parts.values->opaque) {
+        MakeOpaque(nodes[parts.position], "jagged " + *parts.values->opaque);
+        continue;
+      }
       if (parts.offsets->ragged_dim < 1 || parts.offsets->ragged_dim > kMaxRank)
         return DataLoss(Quote(name), " has ragged dimension ",
                         parts.offsets->ragged_dim);

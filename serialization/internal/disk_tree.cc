@@ -1,6 +1,6 @@
 #include "tdict/serialization/internal/disk_tree.h"
 
-#include <unistd.h>
+#include <fcntl.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -10,17 +10,16 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "tdict/memmap/internal/mapping.h"
+#include "tdict/memmap/internal/permissions.h"
 #include "tdict/memmap/internal/replacement.h"
 #include "tdict/serialization/internal/json.h"
 #include "tdict/tensor/internal/errors.h"
@@ -36,11 +35,8 @@ namespace {
 constexpr int64_t kShortestPointer = 100;
 constexpr int64_t kLongestPointer = 1024;
 
-absl::StatusOr<std::string> ReadText(const File& file, int64_t size) {
-  std::string text(size, '\0');
-  TDICT_RETURN_IF_ERROR(file.ReadAt(
-      0,
-      absl::MakeSpan(reinterpret_cast<std::byte*>(text.data()), text.size())));
+absl::StatusOr<std::string> ReadText(const File& file) {
+  TDICT_ASSIGN_OR_RETURN(std::string text, file.ReadAll(kMaxMetadataBytes));
   TDICT_RETURN_IF_ERROR(CheckNotLfsPointer(text, file.path()));
   return text;
 }
@@ -59,7 +55,8 @@ absl::Status WriteBlobFiles(TreePlan& plan, const File& root,
   // A file that takes several writes, or none, is made beforehand.
   const auto is_one_write = [&](size_t i) {
     const Blob& blob = plan.blobs[i];
-    return blob.parts.size() == 1 && blob.size > 0 && blob.size <= kChunkBytes;
+    return blob.parts.size() == 1 && blob.parts[0].tensor() != nullptr &&
+           blob.size > 0 && blob.size <= kChunkBytes;
   };
   for (size_t i = 0; i < plan.blobs.size(); ++i) {
     const int64_t size = plan.blobs[i].size;
@@ -87,8 +84,7 @@ absl::Status WriteBlobFiles(TreePlan& plan, const File& root,
             TDICT_RETURN_IF_ERROR(
                 file.WriteAt(chunks[next].offset, chunks[next].bytes));
           // Starting the disk now leaves the syncs little to wait for.
-          if (options.sync)
-            sync_file_range(file.fd(), 0, 0, SYNC_FILE_RANGE_WRITE);
+          if (options.sync) file.StartSync();
           TDICT_RETURN_IF_ERROR(file.Close());
         }
         return absl::OkStatus();
@@ -106,61 +102,57 @@ absl::Status SyncTree(const TreePlan& plan, const File& root) {
   return root.Sync();
 }
 
-bool IsLitter(std::string_view name) {
-  return name == ".DS_Store" || name == "__MACOSX" || name == "Thumbs.db" ||
-         name.starts_with("._") || name.starts_with(".tdict-") ||
-         name.ends_with(".tdict-save");
-}
-
-bool LooksLikeOurMeta(const File& directory) {
-  const absl::StatusOr<File> file = directory.OpenAt(kMetaFile, O_RDONLY);
-  const absl::StatusOr<FileInfo> info =
-      file.ok() ? StatRegular(*file) : file.status();
-  if (!info.ok() || info->size > kMaxMetadataBytes) return false;
-  // Not parsed, so that a damaged save can still be replaced.
-  const std::string text = ReadText(*file, info->size).value_or("");
-  return (absl::StrContains(text, "\"_type\"") &&
-          absl::StrContains(text, "<class '")) ||
-         absl::StrContains(text, "\"torch.");
-}
-
-absl::Status CheckOurs(const File& directory, int depth) {
-  const auto refuse = [&](std::string_view name) {
-    return Precondition("it holds ",
-                        Printable(absl::StrCat(directory.path(), "/", name)),
-                        ", which is not part of a saved dict");
+// Gives each file and folder of `plan` the permissions of the one in `old` that
+// it replaces. One that is new there gets those of the old root or its
+// meta.json.
+absl::Status CopyPermissions(const TreePlan& plan, const TreeExtras& extras,
+                             const std::string& old, const File& staged) {
+  std::vector<std::string> files = plan.blob_paths;
+  for (const TreePlan::Meta& meta : plan.metas) files.push_back(meta.path);
+  for (const TreeExtras::SideFile& side : extras.files)
+    files.push_back(side.path);
+  const auto copy = [&](const std::string& path, const std::string& fallback,
+                        mode_t needed) {
+    absl::StatusOr<Permissions> found =
+        Permissions::Of(absl::StrCat(old, "/", path));
+    if (!found.ok()) found = Permissions::Of(absl::StrCat(old, "/", fallback));
+    if (!found.ok()) return absl::OkStatus();
+    TDICT_ASSIGN_OR_RETURN(const File file, staged.OpenAt(path, O_RDONLY));
+    found->With(extras.open ? needed : 0).ApplyTo(file);
+    return absl::OkStatus();
   };
-  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
-                         directory.List());
-  const bool described = LooksLikeOurMeta(directory);
-  for (const std::string& name : names) {
-    if (IsLitter(name)) continue;
-    struct stat info{};
-    if (fstatat(directory.fd(), name.c_str(), &info, AT_SYMLINK_NOFOLLOW) != 0)
-      return ErrnoError(errno, "find", name);
-    if (depth == 0 && !described) return refuse(name);
-    if (S_ISDIR(info.st_mode)) {
-      if (depth > 3 * kMaxDepth) return refuse(name);
-      TDICT_ASSIGN_OR_RETURN(const File child,
-                             directory.OpenAt(name, O_RDONLY | O_DIRECTORY));
-      TDICT_RETURN_IF_ERROR(CheckOurs(child, depth + 1));
-      continue;
-    }
-    const bool usual = name == kMetaFile || name.ends_with(".memmap") ||
-                       name == kTorchRlMetadata || name == "other.pickle" ||
-                       name == "pickle.pkl";
-    const bool raw_spelling =
-        S_ISLNK(info.st_mode) &&
-        (usual || directory.StatAt(EscapeKey(name) + "/" + kMetaFile).ok());
-    if (!(usual && described) && !raw_spelling) return refuse(name);
-  }
+  TDICT_RETURN_IF_ERROR(ParallelTry(std::ssize(files), [&](int64_t i) {
+    return copy(files[i], plan.metas[0].path, S_IRUSR | S_IWUSR);
+  }));
+  for (auto folder = plan.folders.rbegin(); folder != plan.folders.rend();
+       ++folder)
+    TDICT_RETURN_IF_ERROR(copy(*folder, ".", S_IRWXU));
   return absl::OkStatus();
+}
+
+// Refuses a replay buffer that has a live writer, whose rows would go nowhere.
+// Each writer locks a byte of the control file, so no new one can start while
+// the result is open.
+absl::StatusOr<File> KeepWritersOut(const std::string& directory) {
+  const std::string path = absl::StrCat(directory, "/", kReplayControlFile);
+  TDICT_ASSIGN_OR_RETURN(const bool is_buffer, Exists(path));
+  if (!is_buffer) return File();
+  TDICT_ASSIGN_OR_RETURN(File control, File::Open(path, O_RDONLY));
+  flock all{.l_type = F_RDLCK, .l_whence = SEEK_SET};
+  const int error =
+      Attempt("lock", [&] { return fcntl(control.fd(), F_OFD_SETLK, &all); });
+  if (error != EAGAIN && error != EACCES) return control;
+  return Precondition("will not replace ", Printable(directory),
+                      ": it is a replay buffer that is open for writing; close "
+                      "its writers first");
 }
 
 }  // namespace
 
 bool DiskFolder::Has(const std::string& name) const {
-  return faccessat(directory_.fd(), name.c_str(), F_OK, 0) == 0;
+  return Attempt("find", [&] {
+           return faccessat(directory_.fd(), name.c_str(), F_OK, 0);
+         }) == 0;
 }
 
 absl::StatusOr<std::unique_ptr<Folder>> DiskFolder::Enter(
@@ -179,7 +171,7 @@ absl::StatusOr<Tensor> DiskFolder::Load(const std::string& name,
   // data.
   if (info.size != size && info.size >= kShortestPointer &&
       info.size <= kLongestPointer)
-    TDICT_RETURN_IF_ERROR(ReadText(file, info.size).status());
+    TDICT_RETURN_IF_ERROR(ReadText(file).status());
   TDICT_ASSIGN_OR_RETURN(
       const Storage storage,
       LoadFile(file, info, std::min(info.size, size.value_or(info.size)),
@@ -191,13 +183,11 @@ absl::StatusOr<Value> DiskFolder::ReadMeta() const {
   const absl::StatusOr<File> file = directory_.OpenAt(kMetaFile, O_RDONLY);
   if (absl::IsNotFound(file.status()))
     return DataLoss(Printable(path()), " has no ", kMetaFile,
-                    ": it is not a saved dict, or the file is missing");
+                    ", so it is not a saved dict, or that file is missing; ",
+                    DescribeContents(directory_));
   TDICT_RETURN_IF_ERROR(file.status());
-  TDICT_ASSIGN_OR_RETURN(const FileInfo info, StatRegular(*file));
-  if (info.size > kMaxMetadataBytes)
-    return Exhausted(Printable(file->path()), " has ", info.size,
-                     " bytes; the limit is ", kMaxMetadataBytes);
-  TDICT_ASSIGN_OR_RETURN(const std::string text, ReadText(*file, info.size));
+  TDICT_RETURN_IF_ERROR(StatRegular(*file).status());
+  TDICT_ASSIGN_OR_RETURN(const std::string text, ReadText(*file));
   return Annotate(ParseJson(text), Printable(file->path()));
 }
 
@@ -206,11 +196,8 @@ absl::Status WriteTree(TreePlan& plan, const File& root,
   for (const std::string& folder : plan.folders)
     TDICT_RETURN_IF_ERROR(root.MakeDirectoryAt(folder));
   TDICT_RETURN_IF_ERROR(WriteBlobFiles(plan, root, options, data));
-  for (const auto& [path, target] : plan.links) {
-    TDICT_RETURN_IF_ERROR(Perform("link", path, [&] {
-      return symlinkat(target.c_str(), root.fd(), path.c_str());
-    }));
-  }
+  for (const auto& [path, target] : plan.links)
+    TDICT_RETURN_IF_ERROR(root.MakeLinkAt(path, target));
   TDICT_RETURN_IF_ERROR(ParallelTry(std::ssize(plan.metas), [&](int64_t i) {
     TDICT_ASSIGN_OR_RETURN(const std::string text,
                            plan.MetaText(i, options.checksums));
@@ -223,38 +210,50 @@ absl::Status WriteTree(TreePlan& plan, const File& root,
 
 absl::Status SaveTree(const Node& root, const std::filesystem::path& path,
                       const SaveOptions& options, TensorData data,
-                      const std::optional<SideFile>& side_file) {
+                      const TreeExtras& extras) {
   TDICT_RETURN_IF_ERROR(CheckUncompressed(options, kDirectoryFormat));
   TDICT_ASSIGN_OR_RETURN(
       TreePlan plan, TreePlan::Of(root, Spelling::kPortable, kDirectoryFormat));
+  if (!extras.folder.empty()) plan.PutIn(extras.folder);
+  for (const TreeExtras::SideFile& side : extras.files) {
+    const std::string folder = std::filesystem::path(side.path).parent_path();
+    if (std::ranges::count(plan.folders, side.path) > 0)
+      return CannotHold({std::filesystem::path(side.path).filename()},
+                        kDirectoryFormat, "the format reserves this name");
+    if (!folder.empty() && folder != extras.folder)
+      plan.folders.push_back(folder);
+  }
   TDICT_ASSIGN_OR_RETURN(
       Replacement replacement,
       Replacement::Begin(path, {.kind = Replacement::Kind::kDirectory,
                                 .if_exists = options.if_exists,
                                 .sync = options.sync}));
-  if (replacement.replaces())
-    TDICT_RETURN_IF_ERROR(CheckHoldsOnlyADict(replacement.target()));
+  const std::string& old = replacement.target();
+  if (replacement.replaces()) TDICT_RETURN_IF_ERROR(CheckHoldsOnlyADict(old));
+  TDICT_ASSIGN_OR_RETURN(const File no_writers,
+                         replacement.replaces() ? KeepWritersOut(old) : File());
   TDICT_ASSIGN_OR_RETURN(const File staged, replacement.CreateStaged());
-  if (side_file) {
-    TDICT_RETURN_IF_ERROR(
-        CreateFile(staged, side_file->name, [&](const File& file) {
-          TDICT_RETURN_IF_ERROR(file.Reserve(side_file->size));
-          TDICT_RETURN_IF_ERROR(file.WriteAt(0, BytesOf(side_file->front)));
-          return options.sync ? file.Sync() : absl::OkStatus();
-        }));
-  }
   TDICT_RETURN_IF_ERROR(WriteTree(plan, staged, options, data));
-  // Again, because a long save gives others time to put something there.
-  if (replacement.replaces())
-    TDICT_RETURN_IF_ERROR(CheckHoldsOnlyADict(replacement.target()));
-  return replacement.Commit();
-}
-
-absl::Status CheckHoldsOnlyADict(const std::string& path) {
-  TDICT_ASSIGN_OR_RETURN(const File directory,
-                         File::Open(path, O_RDONLY | O_DIRECTORY));
-  return Annotate(CheckOurs(directory, 0), "will not replace ",
-                  Printable(path));
+  for (const TreeExtras::SideFile& side : extras.files) {
+    TDICT_RETURN_IF_ERROR(CreateFile(staged, side.path, [&](const File& file) {
+      TDICT_RETURN_IF_ERROR(file.Reserve(side.size));
+      TDICT_RETURN_IF_ERROR(file.WriteAt(0, BytesOf(side.front)));
+      return options.sync ? file.Sync() : absl::OkStatus();
+    }));
+    if (options.sync)
+      TDICT_RETURN_IF_ERROR(SyncDirectory(
+          (std::filesystem::path(replacement.staged_path()) / side.path)
+              .parent_path()));
+  }
+  if (replacement.replaces()) {
+    TDICT_RETURN_IF_ERROR(CopyPermissions(plan, extras, old, staged));
+    // Again, because a long save gives other programs time to put something
+    // there.
+    TDICT_RETURN_IF_ERROR(CheckHoldsOnlyADict(old));
+  }
+  TDICT_RETURN_IF_ERROR(replacement.Commit(
+      extras.folder.empty() ? kMetaFile : kTorchRlBufferMetadata));
+  return extras.open ? extras.open() : absl::OkStatus();
 }
 
 }  // namespace tdict::internal

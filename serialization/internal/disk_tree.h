@@ -5,23 +5,23 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tdict/serialization/internal/tree_contents.h"
 #include "tdict/serialization/internal/tree_format.h"
 
 namespace tdict::internal {
 
 // For messages.
 inline constexpr std::string_view kDirectoryFormat = "a memmap directory";
-
-// What TorchRL puts beside the meta.json of a replay storage.
-inline constexpr const char* kTorchRlMetadata = "storage_metadata.json";
 
 // Present in a dict's directory while its checksums may not hold.
 inline constexpr const char* kStaleMarker = ".tdict-stale";
@@ -60,20 +60,26 @@ absl::Status WriteTree(TreePlan& plan, const File& root,
                        const SaveOptions& options,
                        TensorData data = TensorData::kCopy);
 
-// A further file in the root: `front` and then zeros, of `size` bytes in all.
-struct SideFile {
-  std::string name;
-  std::string_view front;
-  int64_t size;
+// What a save does besides writing the dict.
+struct TreeExtras {
+  // A further file: `front` and then zeros, of `size` bytes in all.
+  struct SideFile {
+    std::string path;  // At most one folder deep.
+    std::string front;
+    int64_t size = std::ssize(front);
+  };
+
+  std::vector<SideFile> files;
+  // The folder for the dict, if that is not the root.
+  std::string folder;
+  // Opens the result for writing, before any other change can reach the path.
+  std::function<absl::Status()> open;
 };
 
 // Puts a directory for `root` at `path`, atomically.
 absl::Status SaveTree(const Node& root, const std::filesystem::path& path,
                       const SaveOptions& options, TensorData data,
-                      const std::optional<SideFile>& side_file = std::nullopt);
-
-// Refuses a directory that has any file which a saved dict would not.
-absl::Status CheckHoldsOnlyADict(const std::string& path);
+                      const TreeExtras& extras = {});
 
 }  // namespace tdict::internal
 

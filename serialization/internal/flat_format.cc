@@ -1,5 +1,6 @@
 #include "tdict/serialization/internal/flat_format.h"
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -86,16 +87,9 @@ struct Flattener {
   }
 };
 
-using Unclaimed = absl::flat_hash_map<std::string, Node*>;
-
-absl::Status Read(const Value& json, Unclaimed& unclaimed, Node& node) {
-  if (const auto* name = json.As<std::string>()) {
-    const auto found = unclaimed.extract(*name);
-    if (!found) return DataLoss("the tensor ", Quote(*name), " is missing");
-    std::swap(node.name, found.mapped()->name);
-    node = std::move(*found.mapped());
-    return absl::OkStatus();
-  }
+absl::Status Read(const Value& json, FlatTensors& unclaimed, Node& node) {
+  if (const auto* name = json.As<std::string>())
+    return unclaimed.Claim(*name, node);
   if (json.Find("entries") == nullptr) {
     node.kind = Node::Kind::kNonTensor;
     TDICT_ASSIGN_OR_RETURN(const Shape shape,
@@ -150,26 +144,47 @@ absl::StatusOr<Flattened> Flatten(
   return std::move(flattener.result);
 }
 
+absl::StatusOr<FlatTensors> FlatTensors::Of(Node flat) {
+  FlatTensors tensors;
+  tensors.nodes_ = std::move(flat.children);
+  for (const Node& node : tensors.nodes_) {
+    if (!tensors.unclaimed_.emplace(node.name, tensors.unclaimed_.size())
+             .second)
+      return DataLoss("the name ", Quote(node.name), " repeats");
+  }
+  return tensors;
+}
+
+absl::Status FlatTensors::Claim(std::string_view name, Node& node) {
+  const auto found = unclaimed_.extract(name);
+  if (!found) return DataLoss("the tensor ", Quote(name), " is missing");
+  Node& tensor = nodes_[found.mapped()];
+  tensor.name = std::move(node.name);
+  node = std::move(tensor);
+  return absl::OkStatus();
+}
+
+void FlatTensors::AddUnclaimed(Node& root) {
+  for (size_t i = 0; i < nodes_.size(); ++i) {
+    if (const auto found = unclaimed_.find(nodes_[i].name);
+        found != unclaimed_.end() && found->second == i)
+      root.children.push_back(std::move(nodes_[i]));
+  }
+}
+
 absl::StatusOr<Node> Unflatten(Node flat, std::string_view structure) {
   if (structure.empty()) return flat;
   TDICT_ASSIGN_OR_RETURN(const Value json,
                          Annotate(ParseJson(structure), "tdict's metadata"));
   TDICT_RETURN_IF_ERROR(CheckExtensionVersion(json.Find("version")));
-  Unclaimed unclaimed;
-  for (Node& child : flat.children) {
-    if (!unclaimed.emplace(child.name, &child).second)
-      return DataLoss("the name ", Quote(child.name), " repeats");
-  }
+  TDICT_ASSIGN_OR_RETURN(FlatTensors unclaimed,
+                         FlatTensors::Of(std::move(flat)));
   Node root;
   TDICT_RETURN_IF_ERROR(
       Annotate(AsDataLoss(Read(json, unclaimed, root)), "tdict's metadata"));
   if (!root.is_branch())
     return DataLoss("tdict's metadata does not describe a dict");
-  for (Node& child : flat.children) {
-    if (const auto found = unclaimed.find(child.name);
-        found != unclaimed.end() && found->second == &child)
-      root.children.push_back(std::move(child));
-  }
+  unclaimed.AddUnclaimed(root);
   return root;
 }
 

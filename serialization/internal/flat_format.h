@@ -4,6 +4,7 @@
 #ifndef TDICT_SERIALIZATION_INTERNAL_FLAT_FORMAT_H_
 #define TDICT_SERIALIZATION_INTERNAL_FLAT_FORMAT_H_
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -26,6 +27,22 @@ struct Flattened {
 absl::StatusOr<Flattened> Flatten(
     const Node& root, std::string_view format,
     absl::FunctionRef<absl::Status(std::string_view, DType)> check);
+
+// The tensors of a file, until a structure has given each its place.
+class FlatTensors {
+ public:
+  // `flat` is a dict of all that the file has.
+  static absl::StatusOr<FlatTensors> Of(Node flat);
+
+  // Moves the tensor `name` to `node`, whose own name stays.
+  absl::Status Claim(std::string_view name, Node& node);
+  // Adds to `root` what another program added to the file.
+  void AddUnclaimed(Node& root);
+
+ private:
+  std::vector<Node> nodes_;
+  absl::flat_hash_map<std::string, size_t> unclaimed_;
+};
 
 // `flat` is a dict of all that the file has. Without a `structure` it is the
 // result. Entries that another program added stay at the root.

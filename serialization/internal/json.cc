@@ -16,6 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
 #include "absl/types/span.h"
@@ -47,6 +48,23 @@ void Become(Value& null, Content&& content) {
   std::construct_at(&null, std::forward<Content>(content));
 }
 
+// Python writes a byte that is not UTF-8, as in a file name, as a lone
+// surrogate from U+DC80 on. Other lone surrogates stay as their three bytes.
+std::string RestoreBytes(std::string_view text) {
+  std::string bytes;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const std::string_view next = text.substr(i, 3);
+    const bool escaped = next.size() == 3 && (next.starts_with("\xed\xb2") ||
+                                              next.starts_with("\xed\xb3"));
+    bytes +=
+        escaped ? static_cast<char>(next[1] << 6 | (next[2] & 0x3f)) : text[i];
+    if (escaped) i += 2;
+  }
+  return bytes;
+}
+
+simdjson::error_code ParseWrapped(std::string_view text, Value& out);
+
 // On-Demand validates only what is visited, so this visits everything.
 class Parser {
  public:
@@ -68,8 +86,9 @@ class Parser {
                                           std::string_view token, Value& out) {
     if (token.starts_with('"')) {
       std::string_view text;
-      SIMDJSON_TRY(json.get_string().get(text));
-      Become(out, text);
+      SIMDJSON_TRY(json.get_wobbly_string().get(text));
+      absl::StrContains(text, '\xed') ? Become(out, RestoreBytes(text))
+                                      : Become(out, text);
       return simdjson::SUCCESS;
     }
     token = absl::StripTrailingAsciiWhitespace(token);
@@ -125,7 +144,13 @@ class Parser {
     for (auto member : object) {
       std::string_view name;
       ondemand::value value;
-      SIMDJSON_TRY(member.unescaped_key().get(name));
+      SIMDJSON_TRY(member.escaped_key().get(name));
+      // simdjson allows lone surrogates only in values, so it is parsed as one.
+      Value unescaped;
+      if (absl::StrContains(name, '\\')) {
+        SIMDJSON_TRY(ParseWrapped(absl::StrCat("\"", name, "\""), unescaped));
+        name = *unescaped.As<std::string>();
+      }
       SIMDJSON_TRY(member.value().get(value));
       if (const std::string_view token = value.raw_json_token();
           !IsContainer(token)) {
@@ -400,6 +425,12 @@ absl::StatusOr<DType> ReadDType(const Value* value) {
   TDICT_ASSIGN_OR_RETURN(const std::string_view name,
                          ReadString(value, "dtype"));
   return AsDataLoss(ParseDType(name));
+}
+
+std::optional<std::string> DescribeUnknownDType(const Value* value) {
+  const std::string_view name = ReadString(value, "dtype").value_or("");
+  if (!name.starts_with("torch.") || ParseDType(name).ok()) return std::nullopt;
+  return absl::StrCat("tensor of ", name);
 }
 
 absl::StatusOr<DimNames> ReadNames(const Value* value) {

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -70,6 +71,9 @@ absl::StatusOr<const Value::Object*> ReadObject(const Value* value,
                                                 std::string_view what);
 absl::StatusOr<Shape> ReadShape(const Value* value, std::string_view what);
 absl::StatusOr<DType> ReadDType(const Value* value);
+// If `value` names a dtype of PyTorch that tdict lacks, what to call the opaque
+// leaf that stands for the tensor.
+std::optional<std::string> DescribeUnknownDType(const Value* value);
 // Empty if the value is missing or null, or no dimension is named.
 absl::StatusOr<DimNames> ReadNames(const Value* value);
 bool IsTrue(const Value* value);

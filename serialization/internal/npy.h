@@ -4,7 +4,8 @@
 #ifndef TDICT_SERIALIZATION_INTERNAL_NPY_H_
 #define TDICT_SERIALIZATION_INTERNAL_NPY_H_
 
-#include <string>
+#include <cstdint>
+#include <optional>
 #include <string_view>
 
 #include "absl/status/statusor.h"
@@ -12,14 +13,14 @@
 
 namespace tdict::internal {
 
-inline constexpr std::string_view kNpyMagic = "\x93NUMPY";
-
-// `bytes` is contiguous uint8. Numbers give a tensor, strings a non-tensor
-// leaf, and anything else an opaque one.
+// `bytes` is contiguous uint8. Numbers and times give a tensor, strings a
+// non-tensor leaf, records a dict, and anything else an opaque leaf.
 absl::StatusOr<Entry> ReadNpy(const Tensor& bytes);
 
-// All that precedes the elements. Its length is a multiple of 64.
-absl::StatusOr<std::string> NpyHeader(DType dtype, const Shape& shape);
+// What ReadNpy() would give for a file of `size` bytes that starts with
+// `front`, with a StandIn() for each tensor. Absent if that takes more of the
+// file.
+std::optional<Entry> DescribeNpy(std::string_view front, int64_t size);
 
 }  // namespace tdict::internal
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -81,6 +82,19 @@ absl::StatusOr<Tensor> TensorAt(const Storage& storage, DType dtype,
   return storage.access() == Access::kReadOnly ? tensor.AsReadOnly() : tensor;
 }
 
+void MakeOpaque(Node& node, std::string description,
+                const std::optional<Tensor>& bytes) {
+  Opaque opaque{.description = std::move(description)};
+  if (bytes) opaque.bytes = bytes->AsReadOnly();
+  node = {.kind = Node::Kind::kOpaque,
+          .name = node.name,
+          .leaf = std::move(opaque)};
+}
+
+absl::StatusOr<Tensor> StandIn(DType dtype, const Shape& shape) {
+  return Repeated(dtype, shape, 0);
+}
+
 absl::Status CheckDisjoint(std::vector<Region> regions) {
   std::erase_if(
       regions, [](const Region& region) { return region.begin == region.end; });
@@ -109,6 +123,18 @@ absl::StatusOr<TensorDict> FinishOpening(Node root,
   TDICT_ASSIGN_OR_RETURN(const TensorDict dict,
                          AsDataLoss(Rebuild(std::move(root))));
   return dict.GetDict(options.subtree);
+}
+
+absl::StatusOr<Verification> Conclude(Verification result,
+                                      absl::StatusOr<Node> root,
+                                      std::string_view path) {
+  if (result.differing.empty()) {
+    TDICT_RETURN_IF_ERROR(
+        Annotate(root.ok() ? FinishOpening(std::move(*root), {}).status()
+                           : root.status(),
+                 Printable(path)));
+  }
+  return result;
 }
 
 std::string Ledger::Text(bool holds, absl::Span<const uint32_t> checksums) {

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -45,6 +46,14 @@ absl::Status IsTorchSave();
 absl::StatusOr<Tensor> TensorAt(const Storage& storage, DType dtype,
                                 const Shape& shape, int64_t offset);
 
+// Makes `node` a leaf that is listed and not decoded.
+void MakeOpaque(Node& node, std::string description,
+                const std::optional<Tensor>& bytes = std::nullopt);
+
+// Zeros that take no memory, in place of a tensor whose elements are not
+// needed.
+absl::StatusOr<Tensor> StandIn(DType dtype, const Shape& shape);
+
 // A range of a file that belongs to one leaf.
 struct Region {
   std::string_view name;
@@ -55,6 +64,12 @@ absl::Status CheckDisjoint(std::vector<Region> regions);
 
 // Rebuilds what a reader found, and returns the child at `options.subtree`.
 absl::StatusOr<TensorDict> FinishOpening(Node root, const OpenOptions& options);
+
+// Returns `result`, unless it has found no damage in data that would not open.
+// `root` is what the reader found at `path`.
+absl::StatusOr<Verification> Conclude(Verification result,
+                                      absl::StatusOr<Node> root,
+                                      std::string_view path);
 
 template <typename T>
 T LoadLittleEndian(std::string_view bytes, size_t offset) {

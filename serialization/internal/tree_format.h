@@ -19,18 +19,9 @@
 #include "absl/types/span.h"
 #include "tdict/serialization/internal/blob.h"
 #include "tdict/serialization/internal/stored_file.h"
+#include "tdict/serialization/internal/tree_meta.h"
 
 namespace tdict::internal {
-
-inline constexpr const char* kMetaFile = "meta.json";
-// The member of a meta.json that holds our fields.
-inline constexpr std::string_view kTreeExtension = "__tdict__";
-
-// How Python 0.14 and later spell a key in a file name.
-std::string EscapeKey(std::string_view key);
-
-// Whether a relative path names something within its folder.
-bool StaysInside(std::string_view path);
 
 // A folder to read. Names stay inside it.
 class Folder {
@@ -49,6 +40,11 @@ class Folder {
   virtual absl::StatusOr<Tensor> Load(const std::string& name,
                                       std::optional<int64_t> size) const = 0;
 
+  // Whether Load() is known to give exactly `size` bytes, without trying it.
+  virtual bool HasExactly(const std::string& /*name*/, int64_t /*size*/) const {
+    return false;
+  }
+
   virtual bool loads_concurrently() const { return false; }
   virtual absl::StatusOr<Value> ReadMeta() const = 0;
 
@@ -65,10 +61,11 @@ struct TreeChecksum {
 };
 
 struct TreeHooks {
-  // Whether to compute checksums. No leaf is kept then, so any number of them
-  // can be read.
+  // Whether to compute checksums.
   bool audit = false;
-  // Called for each dict, after its entries.
+  // Whether each tensor is a StandIn(), so that any number of them can be read.
+  bool stand_ins = false;
+  // Called for each dict and lazy stack, after its entries.
   std::function<absl::Status(const Folder&, const Value& meta, const Key&,
                              absl::Span<const TreeChecksum>)>
       on_dict;
@@ -95,6 +92,9 @@ enum class Spelling : uint8_t {
 struct TreePlan {
   static absl::StatusOr<TreePlan> Of(const Node& root, Spelling spelling,
                                      std::string_view format);
+
+  // Moves all of it into a folder.
+  void PutIn(const std::string& folder);
 
   // The text of metas[index], once the blobs have their checksums.
   absl::StatusOr<std::string> MetaText(size_t index, bool checksums) const;

@@ -10,11 +10,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/str_format.h"
-#include "absl/strings/str_split.h"
 #include "absl/types/span.h"
 #include "tdict/serialization/internal/json.h"
 #include "tdict/serialization/internal/tree_format.h"
@@ -23,14 +20,20 @@
 #include "tdict/tensor/internal/thread_pool.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/internal/non_tensor_access.h"
 
 namespace tdict::internal {
 namespace {
 
-enum class Type : uint8_t { kDict, kStack, kValue, kValueStack, kTensorClass };
-
-constexpr const char* kFieldsFolder = "_tensordict";
+enum class Type : uint8_t {
+  kDict,
+  kStack,
+  kValue,
+  kValueStack,
+  kTensorClass,
+  kUnknown
+};
 
 // A folder and what its meta.json says.
 struct Level {
@@ -46,7 +49,8 @@ struct Level {
         level.InMeta(ReadString(level.meta.Find("_type"), "_type")));
     const auto is = [&](std::string_view name) {
       return absl::StrContains(type, "'tensordict.") &&
-             type.ends_with(absl::StrCat(".", name, "'>"));
+             (type.ends_with(absl::StrCat(".", name, "'>")) ||
+              absl::StrContains(type, absl::StrCat(".", name, "[")));
     };
     if (is("LazyStackedTensorDict")) {
       level.type = Type::kStack;
@@ -55,15 +59,30 @@ struct Level {
     } else if (is("NonTensorStack")) {
       level.type = Type::kValueStack;
     } else if (!is("TensorDict")) {
-      if (!folder.Has(kFieldsFolder))
-        return level.InMeta(Unimplemented(Quote(type),
-                                          " is not a type that can be read; "
-                                          "save its to_tensordict() instead"));
-      level.type = Type::kTensorClass;
+      level.type = level.TypeOfClass();
     }
+    // A field of a tensorclass may have this name.
+    if (const int64_t version =
+            ReadInteger(level.meta.Find("_format_version"), "").value_or(0);
+        version > kPythonFormatVersion && level.type != Type::kTensorClass)
+      return level.InMeta(Unimplemented(
+          "it is in version ", version,
+          " of tensordict's format, but this release reads version ",
+          kPythonFormatVersion));
     if (const Value* version = level.Extension("version"))
       TDICT_RETURN_IF_ERROR(level.InMeta(CheckExtensionVersion(version)));
     return level;
+  }
+
+  // A user's class is known by what it wrote.
+  Type TypeOfClass() const {
+    if (folder.Has(kFieldsFolder)) return Type::kTensorClass;
+    if (meta.Find("stack_dim") != nullptr && meta.Find("data") == nullptr &&
+        folder.Has("0"))
+      return Type::kStack;
+    const bool plain = meta.Find("shape") != nullptr &&
+                       meta.Find("device") != nullptr && !folder.Has("_source");
+    return plain ? Type::kDict : Type::kUnknown;
   }
 
   template <typename Result>
@@ -80,12 +99,6 @@ struct Level {
 
   const Value::Object& members() const { return *meta.As<Value::Object>(); }
 };
-
-bool IsChild(const Value& entry) { return entry.Find("type") != nullptr; }
-bool IsLeaf(const Value& entry) {
-  return !IsChild(entry) && entry.Find("dtype") != nullptr &&
-         entry.Find("shape") != nullptr;
-}
 
 bool HasFile(const Value& leaf) {
   const auto* shape = leaf.Find("shape")->As<Value::List>();
@@ -209,6 +222,11 @@ class Reader {
         return ReadValue(level, node);
       case Type::kValueStack:
         return ReadValueStack(level, key, depth, rank, node);
+      case Type::kUnknown:
+        MakeOpaque(node,
+                   absl::StrCat("Python object of ",
+                                *level.meta.Find("_type")->As<std::string>()));
+        return absl::OkStatus();
       case Type::kTensorClass:
         break;
     }
@@ -224,13 +242,53 @@ class Reader {
       node.children.push_back(
           {.kind = Node::Kind::kNonTensor, .name = name, .leaf = value});
     }
-    return absl::OkStatus();
+    return folder.Has(kTypesFile) ? ReadTypeFields(folder, node)
+                                  : absl::OkStatus();
   }
 
  private:
+  static absl::Status ReadTypeFields(const Folder& folder, Node& node) {
+    TDICT_ASSIGN_OR_RETURN(const Tensor bytes,
+                           folder.Load(kTypesFile, std::nullopt));
+    const std::string path =
+        absl::StrCat(Printable(folder.path()), "/", kTypesFile);
+    TDICT_ASSIGN_OR_RETURN(const Value json,
+                           Annotate(ParseJson(TextOf(BytesOf(bytes))), path));
+    TDICT_ASSIGN_OR_RETURN(
+        const Value::Object* types,
+        Annotate(ReadObject(json.Find("types"), "types"), path));
+    for (const auto& [name, type] : *types) {
+      if (std::ranges::count(node.children, name, &Node::name) > 0) continue;
+      node.children.emplace_back().name = name;
+      MakeOpaque(node.children.back(), absl::StrCat("Python type ", type));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadUnknownLeaf(const Level& level, const Value& entry,
+                               bool escaped, std::string description,
+                               Node& node,
+                               std::vector<TreeChecksum>& checksums) const {
+    MakeOpaque(node, description);
+    if (!HasFile(entry)) return absl::OkStatus();
+    TDICT_ASSIGN_OR_RETURN(const std::string name,
+                           Spell(level, node.name, escaped, ".memmap"));
+    TDICT_RETURN_IF_ERROR(
+        ReadOpaqueFile(level, name, std::move(description), node));
+    if (hooks_.audit)
+      checksums.push_back({node.name, "crc32c",
+                           Crc32c(BytesOf(*node.leaf->As<Opaque>()->bytes))});
+    return absl::OkStatus();
+  }
+
   absl::Status ReadLeaf(const Level& level, const Value& entry, bool escaped,
-                        Node& node,
+                        const Shape& batch_size, Node& node,
                         std::vector<TreeChecksum>& checksums) const {
+    if (std::optional<std::string> unknown =
+            DescribeUnknownDType(entry.Find("dtype")))
+      return ReadUnknownLeaf(level, entry, escaped, *std::move(unknown), node,
+                             checksums);
+    const bool dense = !IsTrue(entry.Find("is_nested"));
     const auto described = [&](const auto& result) {
       return result.ok() ? result
                          : level.InMeta(Annotate(result, Quote(node.name)));
@@ -245,17 +303,20 @@ class Reader {
       TDICT_ASSIGN_OR_RETURN(
           const std::string name,
           Spell(level, node.name, escaped || !HasFile(entry), suffix));
+      if (dense && hooks_.stand_ins && !hooks_.audit &&
+          level.folder.HasExactly(name, Product(shape) * ElementSize(dtype)))
+        return StandIn(dtype, shape);
       TDICT_ASSIGN_OR_RETURN(
           Tensor tensor, LoadTensor(level.folder, name, its_dtype, its_shape));
       if (hooks_.audit)
         checksums.push_back({node.name, field, Crc32c(BytesOf(tensor))});
-      return tensor;
+      return dense && hooks_.stand_ins ? StandIn(dtype, shape) : tensor;
     };
-    if (!IsTrue(entry.Find("is_nested"))) {
+    if (dense) {
       TDICT_ASSIGN_OR_RETURN(Tensor tensor,
                              load(".memmap", "crc32c", dtype, shape));
       node.kind = Node::Kind::kTensor;
-      if (!hooks_.audit) node.array = Array(std::move(tensor));
+      node.array = Array(std::move(tensor));
       return absl::OkStatus();
     }
     TDICT_ASSIGN_OR_RETURN(
@@ -269,13 +330,16 @@ class Reader {
     TDICT_ASSIGN_OR_RETURN(NestedTensor nested,
                            described(NestedTensor::Strided(values, shapes)));
     node.kind = Node::Kind::kNested;
-    if (hooks_.audit) return absl::OkStatus();
     if (const Value* note = entry.Find("jagged")) {
       TDICT_ASSIGN_OR_RETURN(
           nested,
           described(RestoreJagged(nested, *note, level.folder.access())));
     }
     node.leaf = std::move(nested);
+    if (!hooks_.audit) return absl::OkStatus();
+    // An audit keeps no mapping, so the check that needs one is made now.
+    TDICT_RETURN_IF_ERROR(described(CheckFits(*node.leaf, batch_size)));
+    MakeOpaque(node, "nested tensor");
     return absl::OkStatus();
   }
 
@@ -293,9 +357,12 @@ class Reader {
                            EnterChild(level, node.name, escaped));
     TDICT_RETURN_IF_ERROR(ReadNode(*folder, key.Child(node.name), depth + 1,
                                    shape ? shape->size() : rank, node));
-    if (node.kind == Node::Kind::kOpaque && hooks_.audit)
-      checksums.push_back({node.name, "crc32c",
-                           Crc32c(BytesOf(*node.leaf->As<Opaque>()->bytes))});
+    if (node.kind == Node::Kind::kOpaque && hooks_.audit) {
+      // What has no bytes is unchecked, unless it once had a checksum.
+      const std::optional<Tensor>& bytes = node.leaf->As<Opaque>()->bytes;
+      checksums.push_back(
+          {node.name, "crc32c", bytes ? Crc32c(BytesOf(*bytes)) : 0});
+    }
     if (node.kind != Node::Kind::kNonTensor) return absl::OkStatus();
     const NonTensor values = *node.leaf->As<NonTensor>();
     if (shape && values.is_uniform())
@@ -311,8 +378,11 @@ class Reader {
     TDICT_ASSIGN_OR_RETURN(
         node.batch_size,
         level.InMeta(ReadShape(level.meta.Find("shape"), "shape")));
-    TDICT_ASSIGN_OR_RETURN(node.names,
-                           level.InMeta(ReadNames(level.Extension("names"))));
+    // A user's key of this name is an object.
+    const Value* names = level.meta.Find("_names");
+    if (names == nullptr || names->As<Value::List>() == nullptr)
+      names = level.Extension("names");
+    TDICT_ASSIGN_OR_RETURN(node.names, level.InMeta(ReadNames(names)));
     node.locked = IsTrue(level.Extension("locked"));
     const bool leaves_escaped = IsEscaped(level, /*children=*/false);
     const bool children_escaped = IsEscaped(level, /*children=*/true);
@@ -340,7 +410,7 @@ class Reader {
       }
     }
     const auto read_leaf = [&](int64_t i) {
-      return ReadLeaf(level, *leaves[i].first, leaves_escaped,
+      return ReadLeaf(level, *leaves[i].first, leaves_escaped, node.batch_size,
                       node.children[leaves[i].second], checksums);
     };
     // The time goes into system calls. Only an audit adds to the checksums.
@@ -391,24 +461,38 @@ class Reader {
     node.locked = IsTrue(level.Extension("locked"));
     TDICT_ASSIGN_OR_RETURN(node.names,
                            level.InMeta(ReadNames(level.Extension("names"))));
-    return ReadMembers(level, key, depth, 0, node);
+    TDICT_RETURN_IF_ERROR(ReadMembers(level, key, depth, 0, node));
+    if (const Value* name = level.meta.Find("stack_dim_name");
+        name != nullptr && !name->is_null()) {
+      node.names.resize(node.stack_dim + 1);
+      TDICT_ASSIGN_OR_RETURN(node.names.back(),
+                             level.InMeta(ReadString(name, "stack_dim_name")));
+    }
+    if (const auto odd =
+            std::ranges::find(node.children, Node::Kind::kOpaque, &Node::kind);
+        odd != node.children.end()) {
+      MakeOpaque(node, "lazy stack of " + odd->leaf->As<Opaque>()->description);
+      return absl::OkStatus();
+    }
+    return hooks_.on_dict ? hooks_.on_dict(level.folder, level.meta, key, {})
+                          : absl::OkStatus();
   }
 
-  static absl::Status ReadPickle(const Level& level, const std::string& file,
-                                 std::string description, Node& node) {
+  static absl::Status ReadOpaqueFile(const Level& level,
+                                     const std::string& file,
+                                     std::string description, Node& node) {
     if (!level.folder.Has(file))
       return DataLoss(Printable(level.folder.path()), "/", file, " is missing");
     TDICT_ASSIGN_OR_RETURN(const Tensor bytes,
                            level.folder.Load(file, std::nullopt));
-    node.kind = Node::Kind::kOpaque;
-    node.leaf = Opaque{std::move(description), bytes.AsReadOnly()};
+    MakeOpaque(node, std::move(description), bytes);
     return absl::OkStatus();
   }
 
   static absl::Status ReadValue(const Level& level, Node& node) {
     const Value* data = level.meta.Find("data");
     if (data == nullptr)
-      return ReadPickle(level, "other.pickle", "pickle", node);
+      return ReadOpaqueFile(level, "other.pickle", "pickle", node);
     node.kind = Node::Kind::kNonTensor;
     node.leaf = *data;
     return absl::OkStatus();
@@ -418,7 +502,7 @@ class Reader {
                               size_t rank, Node& node) {
     if (const Value* data = level.meta.Find("data")) {
       if (*data == Value("pickle.pkl"))
-        return ReadPickle(level, "pickle.pkl", "pickled list", node);
+        return ReadOpaqueFile(level, "pickle.pkl", "pickled list", node);
       node.kind = Node::Kind::kNonTensor;
       TDICT_ASSIGN_OR_RETURN(node.leaf,
                              level.InMeta(NonTensor::FromLists(
@@ -433,10 +517,12 @@ class Reader {
       const NonTensor* part =
           member.leaf ? member.leaf->As<NonTensor>() : nullptr;
       if (part == nullptr || node.stack_dim != 0 ||
-          (!values.empty() && part->shape() != shape))
-        return level.InMeta(
-            Unimplemented("its members are not plain values of one shape, "
-                          "stacked along dimension 0"));
+          (!values.empty() && part->shape() != shape)) {
+        MakeOpaque(
+            node,
+            "stack of values that are not plain, or not along dimension 0");
+        return absl::OkStatus();
+      }
       shape = part->shape();
       for (int64_t i = 0; i < Product(shape); ++i)
         values.push_back(part->at(i));
@@ -456,30 +542,6 @@ class Reader {
 };
 
 }  // namespace
-
-std::string EscapeKey(std::string_view key) {
-  if (key.empty()) return "%";
-  const bool dots = key == "." || key == "..";
-  std::string escaped;
-  for (const char c : key) {
-    if (dots || absl::ascii_iscntrl(c) ||
-        absl::StrContains("%/\\:*?\"<>| ", c)) {
-      absl::StrAppendFormat(&escaped, "%%%02X", c);
-    } else {
-      escaped += c;
-    }
-  }
-  return escaped;
-}
-
-bool StaysInside(std::string_view path) {
-  for (const std::string_view part : absl::StrSplit(path, '/')) {
-    if (part.empty() || part == "." || part == ".." ||
-        absl::StrContains(part, '\0'))
-      return false;
-  }
-  return true;
-}
 
 absl::StatusOr<std::unique_ptr<Folder>> FindFolder(
     std::unique_ptr<Folder> root, absl::Span<const std::string> key,
@@ -506,6 +568,11 @@ absl::StatusOr<std::unique_ptr<Folder>> FindFolder(
 absl::StatusOr<Node> ReadTree(const Folder& root, const TreeHooks& hooks) {
   Node node;
   TDICT_RETURN_IF_ERROR(Reader(hooks).ReadNode(root, {}, 0, 0, node));
+  if (const Opaque* opaque = node.leaf ? node.leaf->As<Opaque>() : nullptr;
+      opaque != nullptr && !opaque->bytes)
+    return Unimplemented(
+        Printable(root.path()), " holds a ", Printable(opaque->description),
+        ", which cannot be read; save its to_tensordict() instead");
   if (!node.is_branch())
     return Invalid(Printable(root.path()),
                    " holds a non-tensor value, not a dict");

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <climits>
 #include <cstddef>
 #include <cstdint>
@@ -54,17 +55,48 @@ absl::InlinedVector<std::string_view, 2> Suffixes(const Node& node) {
   return {node.kind == Node::Kind::kTensor ? ".memmap" : ""};
 }
 
+Value NamesOf(const Node& node) {
+  Value::List names;
+  for (const std::optional<std::string>& name : node.names)
+    names.push_back(name ? Value(*name) : Value());
+  return names;
+}
+
 Value Extension(const Node& node) {
   Value::Object fields = {{"version", kExtensionVersion}};
-  if (!node.names.empty()) {
-    Value::List names;
-    for (const std::optional<std::string>& name : node.names)
-      names.push_back(name ? Value(*name) : Value());
-    fields.emplace_back("names", std::move(names));
-  }
+  if (!node.names.empty()) fields.emplace_back("names", NamesOf(node));
   if (node.locked) fields.emplace_back("locked", true);
   if (node.kind == Node::Kind::kStack)
     fields.emplace_back("count", node.children.size());
+  return fields;
+}
+
+// The members of a branch's meta.json besides its entries. Ours comes last.
+Value::Object BranchFields(const Node& node) {
+  Value::Object fields;
+  // As in Python, a user's key keeps its entry.
+  const auto add_if_free = [&](const std::string& name, Value value) {
+    if (std::ranges::count(node.children, name, &Node::name) == 0)
+      fields.emplace_back(name, std::move(value));
+  };
+  if (node.kind == Node::Kind::kStack) {
+    fields = {{"_type", kStackType},
+              {"stack_dim", node.stack_dim},
+              {"len", node.children.size()}};
+    if (!node.names.empty() && node.names[node.stack_dim])
+      fields.emplace_back("stack_dim_name", *node.names[node.stack_dim]);
+  } else {
+    fields = {
+        {"shape", Value::List(node.batch_size.begin(), node.batch_size.end())},
+        {"device", "cpu"},
+        {"_type", kDictType}};
+    if (!node.names.empty()) add_if_free("_names", NamesOf(node));
+  }
+  add_if_free("_format_version", kPythonFormatVersion);
+  add_if_free("_class", node.kind == Node::Kind::kStack
+                            ? "tensordict:LazyStackedTensorDict"
+                            : "tensordict:TensorDict");
+  fields.emplace_back(kTreeExtension, Extension(node));
   return fields;
 }
 
@@ -77,18 +109,7 @@ class Planner {
 
   // `prefix` is empty, or ends in a slash.
   absl::Status AddBranch(const Node& node, const std::string& prefix) {
-    if (node.kind == Node::Kind::kStack) {
-      AddMeta(prefix, {{"_type", kStackType},
-                       {"stack_dim", node.stack_dim},
-                       {"len", node.children.size()},
-                       {std::string(kTreeExtension), Extension(node)}});
-    } else {
-      AddMeta(prefix, {{"shape", Value::List(node.batch_size.begin(),
-                                             node.batch_size.end())},
-                       {"device", "cpu"},
-                       {"_type", kDictType},
-                       {std::string(kTreeExtension), Extension(node)}});
-    }
+    AddMeta(prefix, BranchFields(node));
     const size_t meta = plan_.metas.size() - 1;
     Spelling spelling = spelling_ == Spelling::kBoth && !prefix.empty()
                             ? Spelling::kPortable
@@ -306,6 +327,7 @@ absl::StatusOr<std::string> TreePlan::MetaText(size_t index,
       json.Name("type").String(node->kind == Node::Kind::kDict
                                    ? "TensorDict"
                                    : "LazyStackedTensorDict");
+      if (checksums) json.Name(kCovered).Bool(true);
     } else if (node->kind == Node::Kind::kNonTensor) {
       const NonTensor& values = *node->leaf->As<NonTensor>();
       json.Name("type")
@@ -329,7 +351,25 @@ absl::StatusOr<std::string> TreePlan::MetaText(size_t index,
   }
   for (const auto& [name, value] : *metas[index].fields.As<Value::Object>())
     json.Name(name).Any(value);
-  return json.EndObject().Finish();
+  TDICT_ASSIGN_OR_RETURN(std::string text, json.EndObject().Finish());
+  if (!checksums || metas[index].fields.Find(kTreeExtension) == nullptr)
+    return text;
+  // It is computed from the text, as a reader will, and ends our member.
+  TDICT_ASSIGN_OR_RETURN(const Value meta, ParseJson(text));
+  TDICT_ASSIGN_OR_RETURN(const uint32_t checksum, MetaChecksum(meta));
+  return text.insert(text.size() - 2,
+                     absl::StrCat(",\"", kMetaChecksum, "\":", checksum));
+}
+
+void TreePlan::PutIn(const std::string& folder) {
+  const auto move = [&](std::string& path) {
+    path = absl::StrCat(folder, "/", path);
+  };
+  std::ranges::for_each(folders, move);
+  std::ranges::for_each(blob_paths, move);
+  for (auto& link : links) move(link.first);
+  for (Meta& meta : metas) move(meta.path);
+  folders.insert(folders.begin(), folder);
 }
 
 }  // namespace tdict::internal

@@ -1,9 +1,6 @@
 #include "tdict/serialization/internal/wire_decoder.h"
 
-#include <sys/stat.h>
-
 #include <algorithm>
-#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -29,6 +26,7 @@
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
+#include "tdict/tensordict/internal/lazy_stack_backend.h"
 #include "tdict/tensordict/internal/memory_backend.h"
 #include "tdict/tensordict/lazy_stack.h"
 
@@ -124,11 +122,9 @@ absl::StatusOr<Storage> RegionLoader::FromDescriptor(uint32_t position,
     return DataLoss("shared memory has ", handler.size(),
                     " bytes, but the message needs ", size);
   }
-  struct stat info{};
-  if (fstat(handler.fd(), &info) != 0)
-    return ErrnoError(errno, "find", "shared memory");
-  return cache_.FindOrMap({.device = info.st_dev, .inode = info.st_ino},
-                          handler.size(), access,
+  TDICT_ASSIGN_OR_RETURN(const FileInfo info,
+                         Stat(handler.fd(), "shared memory"));
+  return cache_.FindOrMap(info.id, handler.size(), access,
                           [&] { return LoadHandler(handler, access); });
 }
 
@@ -220,14 +216,14 @@ absl::StatusOr<TensorDict> Decoder::ToDict(const wire::Dict& message,
                       ShapeToString(stack.batch_size()), " claims ",
                       ShapeToString(dict.batch_size()));
     }
-    stack.backend().names = std::move(dict.backend().names);
-    dict = std::move(stack);
+    const LazyStackBackend& members = *LazyStackBackend::Of(stack);
+    dict = LazyStackBackend::Make(members.members(), members.stack_dim(),
+                                  dict.names()[members.stack_dim()]);
   } else {
     TDICT_RETURN_IF_ERROR(
         AddEntries(message.child_count(), depth, *MemoryBackend::Of(dict)));
   }
-  dict.backend().locked = message.locked();
-  dict.backend().depth = depth;
+  dict.backend().SetOwnLock(message.locked());
   return dict;
 }
 
@@ -241,7 +237,7 @@ absl::Status Decoder::AddEntries(int64_t count, int depth,
     if (position == next_) return entry.status();
     const std::string& name = header_.nodes(position).name();
     const absl::Status status =
-        entry.ok() ? CheckFits(*entry, dict.batch_size) : entry.status();
+        entry.ok() ? CheckFits(*entry, dict.batch_size()) : entry.status();
     if (!status.ok()) return Annotate(status, Quote(name));
     dict.Put(name, *std::move(entry));
     if (std::cmp_equal(dict.size(), i))

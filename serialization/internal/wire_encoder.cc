@@ -102,21 +102,20 @@ absl::Status Encoder::AddDict(const TensorDict& dict, int depth,
   if (depth > kMaxDepth)
     return Exhausted("cannot send a dict of more than ", kMaxDepth, " levels");
   const Backend& backend = dict.backend();
-  if (references_ != References::kNone &&
-      backend.kind != Backend::Kind::kMemory) {
+  if (references_ != References::kNone && backend.capabilities().get_copies) {
     TDICT_ASSIGN_OR_RETURN(const bool taken, TryCodecs(dict, node));
     if (taken) return absl::OkStatus();
-    if (backend.kind == Backend::Kind::kHdf5) {
+    if (backend.capabilities().sent_by_codec) {
       return Precondition(
           "an HDF5 dict needs H5WireCodec() among the codecs to travel as a "
           "reference; Materialize() gives a copy to send");
     }
   }
   wire::Dict& out = *node.mutable_dict();
-  out.mutable_batch_size()->Assign(backend.batch_size.begin(),
-                                   backend.batch_size.end());
+  out.mutable_batch_size()->Assign(backend.batch_size().begin(),
+                                   backend.batch_size().end());
   out.set_locked(dict.is_locked());
-  EncodeNames(backend.names, *out.mutable_names());
+  EncodeNames(backend.names(), *out.mutable_names());
   if (const LazyStackBackend* stack = LazyStackBackend::Of(dict)) {
     out.set_stack_dim(stack->stack_dim());
     out.set_child_count(std::ssize(stack->members()));
@@ -125,6 +124,7 @@ absl::Status Encoder::AddDict(const TensorDict& dict, int depth,
     }
     return absl::OkStatus();
   }
+  TDICT_RETURN_IF_ERROR(backend.CheckMembers());
   return ForEachEntry(dict, [&](const std::string& name, const Entry& entry) {
     out.set_child_count(out.child_count() + 1);
     return AddEntry(name, entry, depth + 1);

@@ -49,11 +49,20 @@ class ZipReader {
   // checked.
   absl::StatusOr<Tensor> Read(const Member& member);
 
+  // Whether Read() knows the member's method.
+  static bool IsReadable(const Member& member);
+
+  // The first `size` bytes of a readable member, or all of a shorter one. They
+  // are not checked, and those of a damaged member are arbitrary.
+  std::string Front(const Member& member, int64_t size) const;
+
   // Whether the member's bytes have its CRC-32.
   absl::StatusOr<bool> IsIntact(const Member& member);
 
   // What ZipWriter::Finish was given. Empty in another writer's file.
   absl::StatusOr<std::string_view> Note() const;
+  // Whether there is a note, but the comment no longer points to it.
+  bool HasLostNote() const;
 
  private:
   absl::Status ReadDirectory(int64_t offset, int64_t size);
@@ -63,6 +72,7 @@ class ZipReader {
   int64_t inflation_limit_ = 0;
   int64_t inflated_ = 0;
   std::string_view comment_;
+  bool has_gap_with_note_ = false;
   std::vector<Member> members_;
   absl::flat_hash_map<std::string_view, size_t> positions_;
 };

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -32,6 +33,7 @@ constexpr size_t kEndSize = 22;
 constexpr size_t kEnd64Size = 56;
 constexpr size_t kLocatorSize = 20;
 constexpr size_t kDirectoryHeaderSize = 46;
+constexpr std::string_view kNoteStart = R"({"version":)";
 
 // Deflate cannot do better, so a larger claim is a lie that is not worth
 // memory.
@@ -41,17 +43,27 @@ bool Fits(int64_t offset, int64_t size, int64_t limit) {
   return offset >= 0 && size >= 0 && offset <= limit && size <= limit - offset;
 }
 
+// Where the end record is. Its comment ends the file, unless something was
+// appended, such as the padding of a transfer.
 size_t FindEnd(std::string_view bytes) {
-  constexpr size_t kLongestComment = 0xffff;
-  for (size_t comment = 0;
-       comment <= kLongestComment && comment + kEndSize <= bytes.size();
-       ++comment) {
-    const size_t at = bytes.size() - kEndSize - comment;
-    if (bytes.substr(at).starts_with(zip::kEnd) &&
-        LoadLittleEndian<uint16_t>(bytes, at + 20) == comment)
-      return at;
+  constexpr size_t kLongestTail = 0xffff;
+  size_t last = std::string_view::npos;
+  for (size_t tail = 0; tail <= kLongestTail && tail + kEndSize <= bytes.size();
+       ++tail) {
+    const size_t at = bytes.size() - kEndSize - tail;
+    if (!bytes.substr(at).starts_with(zip::kEnd)) continue;
+    const size_t comment = LoadLittleEndian<uint16_t>(bytes, at + 20);
+    if (comment == tail) return at;
+    if (comment < tail && last == std::string_view::npos) last = at;
   }
-  return std::string_view::npos;
+  return last;
+}
+
+using Inflater = std::unique_ptr<libdeflate_decompressor,
+                                 decltype(&libdeflate_free_decompressor)>;
+
+Inflater NewInflater() {
+  return {libdeflate_alloc_decompressor(), libdeflate_free_decompressor};
 }
 
 // The zip64 field has, in order, each of `numbers` that did not fit its header.
@@ -74,8 +86,9 @@ absl::Status ReadZip64(std::string_view extra,
 }
 
 bool IsLitter(std::string_view name) {
-  return name.ends_with('/') || name.starts_with("__MACOSX/") ||
-         name == ".DS_Store" || name.ends_with("/.DS_Store");
+  const std::string_view file = name.substr(name.rfind('/') + 1);
+  return file.empty() || file == ".DS_Store" ||
+         (name.starts_with("__MACOSX/") && file.starts_with("._"));
 }
 
 std::string MethodName(uint16_t method) {
@@ -124,7 +137,8 @@ absl::StatusOr<ZipReader> ZipReader::Parse(Storage storage,
   if (end == std::string_view::npos)
     return DataLoss(
         "it does not end as a zip file does: it was cut short, or is not one");
-  reader.comment_ = bytes.substr(end + kEndSize);
+  reader.comment_ =
+      bytes.substr(end + kEndSize, LoadLittleEndian<uint16_t>(bytes, end + 20));
   int64_t count = LoadLittleEndian<uint16_t>(bytes, end + 10);
   int64_t size = LoadLittleEndian<uint32_t>(bytes, end + 12);
   int64_t offset = LoadLittleEndian<uint32_t>(bytes, end + 16);
@@ -193,6 +207,8 @@ absl::Status ZipReader::ReadDirectory(int64_t offset, int64_t size) {
                       " has another name");
     regions.push_back(
         {member.name, header, member.offset + member.stored_size});
+    has_gap_with_note_ |=
+        bytes.substr(regions.back().end).starts_with(kNoteStart);
     if (member.name.ends_with("/data.pkl")) return IsTorchSave();
     if (IsLitter(member.name)) continue;
     if (!positions_.emplace(member.name, members_.size()).second)
@@ -229,9 +245,7 @@ absl::StatusOr<Tensor> ZipReader::Read(const Member& member) {
   TDICT_ASSIGN_OR_RETURN(const Storage inflated, Storage::Empty(member.size));
   TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes,
                          inflated.MutableBytes());
-  const std::unique_ptr<libdeflate_decompressor,
-                        decltype(&libdeflate_free_decompressor)>
-      inflater(libdeflate_alloc_decompressor(), libdeflate_free_decompressor);
+  const Inflater inflater = NewInflater();
   if (inflater == nullptr)
     return Exhausted("there is no memory to inflate ", Quote(member.name));
   if (libdeflate_deflate_decompress(
@@ -244,6 +258,32 @@ absl::StatusOr<Tensor> ZipReader::Read(const Member& member) {
                                  ? Storage::WrapReadOnly(bytes, [inflated] {})
                                  : inflated,
                              DType::kUInt8, {member.size});
+}
+
+bool ZipReader::IsReadable(const Member& member) {
+  return (member.flags & 1) == 0 &&
+         (member.method == zip::kStored || member.method == zip::kDeflated);
+}
+
+std::string ZipReader::Front(const Member& member, int64_t size) const {
+  size = std::min(size, member.size);
+  if (member.method == zip::kStored)
+    return std::string(TextOf(storage_.bytes()).substr(member.offset, size));
+  // libdeflate stops before the first block that does not fit.
+  constexpr int64_t kLongestBlock = 1 << 16;
+  std::string front(size + kLongestBlock, '\0');
+  if (const Inflater inflater = NewInflater()) {
+    [[maybe_unused]] const libdeflate_result cut_short =
+        libdeflate_deflate_decompress(
+            inflater.get(), storage_.data() + member.offset, member.stored_size,
+            front.data(), front.size(), nullptr);
+  }
+  front.resize(size);
+  return front;
+}
+
+bool ZipReader::HasLostNote() const {
+  return has_gap_with_note_ && Note().value_or("").empty();
 }
 
 absl::StatusOr<bool> ZipReader::IsIntact(const Member& member) {

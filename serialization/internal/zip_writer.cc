@@ -1,10 +1,7 @@
-#include <fcntl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <filesystem>
 #include <limits>
 #include <memory>
@@ -49,24 +46,12 @@ int64_t HeaderEnd(int64_t header_offset, std::string_view name) {
          kLocalExtraSize;
 }
 
-absl::StatusOr<File> CreateUnnamed(const std::filesystem::path& directory) {
-  absl::StatusOr<File> file = File::Open(directory, O_RDWR | O_TMPFILE);
-  if (file.ok()) return file;
-  // NFS, for one, lacks O_TMPFILE.
-  std::string path = directory / ".tdict-XXXXXX";
-  int fd = -1;
-  TDICT_RETURN_IF_ERROR(Perform(
-      "create", path, [&] { return fd = mkostemp(path.data(), O_CLOEXEC); }));
-  unlink(path.c_str());
-  return File(Fd(fd), path);
-}
-
 // libdeflate needs all its input and output at once. Beyond a size, that room
 // is an unnamed file beside the target, which the kernel can page out.
 absl::StatusOr<Storage> Scratch(int64_t size, const File& target) {
   if (size <= 2 * kDeflateGroupBytes) return Storage::Empty(size);
   const absl::StatusOr<File> file =
-      CreateUnnamed(std::filesystem::path(target.path()).parent_path());
+      File::CreateUnnamed(std::filesystem::path(target.path()).parent_path());
   if (!file.ok()) return Storage::Empty(size);
   TDICT_RETURN_IF_ERROR(file->Reserve(size));
   const absl::StatusOr<Storage> mapped =

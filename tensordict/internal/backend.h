@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <map>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -29,15 +30,57 @@ enum class Phase : uint8_t { kCheck, kCommit };
 
 class MemoryBackend;
 
+// What a kind of backend can do. Callers go by this, not by the backend's type.
+// The defaults are safe for any backend.
+struct Capabilities {
+  // Whether Get() of a leaf makes a copy, at a cost that grows with the leaf.
+  bool get_copies = true;
+  // Whether a leaf may share its data with another in a way that the addresses
+  // of tensors, here and in ForEachHeld(), do not show.
+  bool may_alias = true;
+  // Whether each entry is made of the entries of member dicts.
+  bool joins_members = false;
+  // Whether all of the data is in one file, which is read and written by calls,
+  // one at a time. Only a mapping of that file can alias it.
+  bool in_one_file = false;
+  // Whether it is sent to another process as a reference, by a WireCodec, and
+  // never as a copy.
+  bool sent_by_codec = false;
+};
+
+// Owns the batch size and names of a dict. Whoever indexes a dict by a size
+// that they remember holds a pin on it, and ChangeShape() obeys the pins:
+//
+// - A parent with batch dimensions pins each child, whose batch size may then
+//   only gain trailing dimensions.
+// - A lazy stack or concatenation pins each member, whose batch size is then
+//   fixed.
 class Backend {
  public:
-  enum class Kind : uint8_t { kMemory, kLazyStack, kLazyConcat, kHdf5, kOther };
-
-  Backend(Kind its_kind, Shape its_batch_size)
-      : kind(its_kind), batch_size(std::move(its_batch_size)) {}
   Backend(const Backend&) = delete;
   Backend& operator=(const Backend&) = delete;
   virtual ~Backend() = default;
+
+  const Capabilities& capabilities() const { return capabilities_; }
+  const Shape& batch_size() const { return batch_size_; }
+  // Empty if no dimension is named.
+  const DimNames& names() const { return names_; }
+  bool is_locked() const { return locked_; }
+
+  // The only way in which the batch size or names of this level change. The
+  // entries are known to fit, and `names` is empty or has the rank. `parent`,
+  // if given, is a parent that changes along with it, and whose pin does not
+  // count.
+  absl::Status ChangeShape(const Shape& batch_size, const DimNames& names,
+                           Phase phase, const Backend* parent = nullptr);
+
+  // Locks or unlocks this dict and all that it holds.
+  void SetLocked(bool locked);
+  // Locks or unlocks this level alone, while a dict is being built.
+  void SetOwnLock(bool locked) { locked_ = locked; }
+
+  // Refuses a new child that would close a cycle, or nest past kMaxDepth.
+  absl::Status CheckCanHold(const TensorDict& child) const;
 
   virtual absl::StatusOr<std::vector<std::string>> Keys() const = 0;
 
@@ -54,13 +97,17 @@ class Backend {
   virtual absl::Status Rename(std::string_view from, std::string_view to,
                               Phase phase) = 0;
 
-  // For this level only. The entries are known to fit. `new_names` is empty or
-  // has the rank.
-  virtual absl::Status SetBatch(const Shape& new_batch_size,
-                                const DimNames& new_names, Phase phase);
+  // Whether MoveTo() can give an entry to `target`, which is another dict.
+  virtual bool CanMoveTo(const Backend& /*target*/) const { return false; }
+  // Binds the entry `from` to the free name `to` in `target`, whose batch size
+  // it fits, without reading or rewriting it.
+  virtual absl::Status MoveTo(std::string_view from, Backend& target,
+                              std::string_view to, Phase phase);
 
-  // Also for every child.
-  virtual void SetLocked(bool now_locked) = 0;
+  // Calls `change` with each member and its position, if the backend joins
+  // members and lets their structure be changed.
+  virtual absl::Status ChangeMembers(
+      absl::FunctionRef<absl::Status(const TensorDict&, int64_t)> change);
 
   // `window` is over leading batch dimensions. The result inherits the lock,
   // and ViewNames(names, window).
@@ -88,23 +135,89 @@ class Backend {
 
   virtual absl::Status Flush() const = 0;
 
-  // The dicts that this one keeps alive, for the check against cycles.
-  virtual void ForEachHeld(
-      absl::FunctionRef<void(const TensorDict&, int levels_down)> /*visit*/)
-      const {}
+  // A dict whose entries have the kinds, dtypes and trailing dimensions of this
+  // one's, and are quicker to describe. Absent if there is none.
+  virtual absl::StatusOr<std::optional<TensorDict>> Exemplar() const {
+    return std::nullopt;
+  }
 
-  const Kind kind;
-  Shape batch_size;
-  DimNames names;  // Empty if no dimension is named.
-  bool locked = false;
-  // How far below a root this dict was last put, so that no chain grows past
-  // kMaxDepth.
-  std::atomic<int> depth = 0;
-  // A dict does not know who holds it, but they index it by their own batch
-  // size. So once it has been a child its batch size can only be lengthened,
-  // and while it is a member of a lazy dict it is fixed.
-  std::atomic<bool> was_child = false;
-  std::atomic<int64_t> memberships = 0;
+  // Refuses if the members have come to differ, so that reading this dict key
+  // by key would leave something out.
+  virtual absl::Status CheckMembers() const { return absl::OkStatus(); }
+
+  // The positions along the first dimension, after 0, at which reading moves to
+  // another file. Opening files is slow, so a reader of many leaves should
+  // finish with one file before it starts on the next.
+  virtual std::vector<int64_t> FileStarts() const { return {}; }
+
+  // The dicts that this one keeps alive: its children or its members.
+  virtual void ForEachHeld(
+      absl::FunctionRef<void(const TensorDict&)> /*visit*/) const {}
+
+ protected:
+  // `capabilities` is a static of the subclass, whose address also tells its
+  // type.
+  Backend(const Capabilities& capabilities, Shape batch_size,
+          DimNames names = {}, bool locked = false)
+      : capabilities_(capabilities),
+        batch_size_(std::move(batch_size)),
+        names_(std::move(names)),
+        locked_(locked) {}
+
+  // The backend of `dict` if it is a `Subclass`, and otherwise null.
+  template <typename Subclass>
+  static Subclass* Downcast(const TensorDict& dict) {
+    Backend& backend = dict.backend();
+    return &backend.capabilities_ == &Subclass::kCapabilities
+               ? static_cast<Subclass*>(&backend)
+               : nullptr;
+  }
+
+  // The subclass's part of ChangeShape(). batch_size() is still the old one.
+  virtual absl::Status OnChangeShape(const Shape& batch_size,
+                                     const DimNames& names, Phase phase);
+  // The subclass's part of SetLocked(). By default, it reaches ForEachHeld().
+  virtual void OnSetLocked(bool locked);
+  // Whether a parent that is not a Backend, such as a group in a file, pins it.
+  virtual bool HasStoredParent() const { return false; }
+
+  // Takes or gives up a parent's pin, if the entry is a dict.
+  static void AddPin(const Entry& child, int64_t count) {
+    if (const auto* dict = child.As<TensorDict>())
+      dict->backend().parents_.fetch_add(count, std::memory_order_relaxed);
+  }
+
+  // Records how far below a root a dict and all that it holds now lie.
+  static void SetDepth(const TensorDict& dict, int depth);
+  // Copies and views are built from the leaves up, so a child learns how deep
+  // it lies when it is handed out.
+  void NoteDepthOf(const TensorDict& child) const;
+  int depth() const { return depth_.load(std::memory_order_relaxed); }
+
+ private:
+  friend class PinnedMembers;
+
+  const Capabilities& capabilities_;
+  Shape batch_size_;
+  DimNames names_;
+  bool locked_;
+  std::atomic<int> depth_ = 0;
+  std::atomic<int64_t> parents_ = 0;
+  std::atomic<int64_t> memberships_ = 0;
+};
+
+// The members of a lazy dict, whose batch sizes are fixed while this lives.
+class PinnedMembers {
+ public:
+  explicit PinnedMembers(std::vector<TensorDict> members);
+  PinnedMembers(const PinnedMembers&) = delete;
+  PinnedMembers& operator=(const PinnedMembers&) = delete;
+  ~PinnedMembers();
+
+  const std::vector<TensorDict>& get() const { return members_; }
+
+ private:
+  std::vector<TensorDict> members_;
 };
 
 // The keys of a Select or Exclude, as a tree.
@@ -128,6 +241,11 @@ class KeyFilter {
 DimNames ViewNames(const DimNames& names, const Window& window);
 
 absl::Status NoSuchKey(std::string_view name);
+
+absl::Status CheckUnlocked(const TensorDict& dict);
+
+// Backend::Exemplar(), or `dict` itself.
+absl::StatusOr<TensorDict> ExemplarOf(const TensorDict& dict);
 
 // "a tensor", "a dict" and so on.
 std::string_view KindName(EntryKind kind);

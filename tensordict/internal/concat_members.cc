@@ -10,6 +10,7 @@
 #include <mutex>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -55,7 +56,10 @@ absl::Status CheckHasAllItsKeys(const TensorDict& dict, size_t key_count) {
   return absl::OkStatus();
 }
 
-absl::Status CheckAlike(const TensorDict& dict, const TensorDict& first) {
+absl::Status CheckSameEntries(const TensorDict& member,
+                              const TensorDict& first_member) {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict dict, ExemplarOf(member));
+  TDICT_ASSIGN_OR_RETURN(const TensorDict first, ExemplarOf(first_member));
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> keys,
                          dict.backend().Keys());
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> wanted,
@@ -71,26 +75,14 @@ absl::Status CheckAlike(const TensorDict& dict, const TensorDict& first) {
       return Invalid("it has ", Quote(key), ", which member 0 lacks");
     TDICT_RETURN_IF_ERROR(model.status());
     TDICT_ASSIGN_OR_RETURN(const EntryInfo info, dict.backend().Describe(key));
-    if (info.kind != model->kind || info.dtype != model->dtype ||
-        !SameBeyondFirst(info.shape, model->shape)) {
-      return Invalid(Quote(key), " is ", InWords(info), ", but in member 0 ",
-                     InWords(*model));
-    }
+    TDICT_RETURN_IF_ERROR(CheckAlike(key, info, *model));
     if (info.kind != EntryKind::kDict) continue;
     TDICT_ASSIGN_OR_RETURN(const TensorDict child, dict.GetDict(key));
     TDICT_ASSIGN_OR_RETURN(const TensorDict first_child, first.GetDict(key));
-    TDICT_RETURN_IF_ERROR(Annotate(CheckAlike(child, first_child), Quote(key)));
+    TDICT_RETURN_IF_ERROR(
+        Annotate(CheckSameEntries(child, first_child), Quote(key)));
   }
   return absl::OkStatus();
-}
-
-absl::Status CheckMember(const TensorDict& dict, const TensorDict& first) {
-  if (dict.rank() == 0)
-    return Invalid("it has no batch dimension to join along");
-  if (!SameBeyondFirst(dict.batch_size(), first.batch_size()))
-    return Invalid("it has batch size ", ShapeToString(dict.batch_size()),
-                   ", but member 0 has ", ShapeToString(first.batch_size()));
-  return CheckAlike(dict, first);
 }
 
 absl::StatusOr<std::shared_ptr<std::vector<int64_t>>> StartsOf(Dims lengths) {
@@ -108,21 +100,16 @@ absl::StatusOr<std::shared_ptr<std::vector<int64_t>>> StartsOf(Dims lengths) {
 class Held final : public ConcatMembers {
  public:
   Held(Starts starts, std::vector<TensorDict> members)
-      : ConcatMembers(std::move(starts)), members_(std::move(members)) {
-    for (const TensorDict& member : members_) ++member.backend().memberships;
-  }
-  ~Held() override {
-    for (const TensorDict& member : members_) --member.backend().memberships;
-  }
+      : ConcatMembers(std::move(starts)), members_(std::move(members)) {}
 
   absl::StatusOr<TensorDict> Get(int64_t member) const override {
-    return members_[member];
+    return held()[member];
   }
 
   absl::StatusOr<Pointer> Map(Derivation derive) const override {
     std::vector<TensorDict> derived;
-    derived.reserve(members_.size());
-    for (const TensorDict& member : members_) {
+    derived.reserve(held().size());
+    for (const TensorDict& member : held()) {
       TDICT_ASSIGN_OR_RETURN(
           TensorDict made, Annotate(derive(member), "member ", derived.size()));
       derived.push_back(std::move(made));
@@ -130,16 +117,16 @@ class Held final : public ConcatMembers {
     return std::make_shared<Held>(starts(), std::move(derived));
   }
 
-  absl::Span<const TensorDict> held() const override { return members_; }
+  absl::Span<const TensorDict> held() const override { return members_.get(); }
 
   absl::Status Flush() const override {
-    for (const TensorDict& member : members_)
+    for (const TensorDict& member : held())
       TDICT_RETURN_IF_ERROR(member.Flush());
     return absl::OkStatus();
   }
 
  private:
-  std::vector<TensorDict> members_;
+  PinnedMembers members_;
 };
 
 // One for every cache, so that a fork can hold it. Nothing is opened or closed
@@ -173,7 +160,7 @@ class Cache {
     if (!dict) {
       TDICT_ASSIGN_OR_RETURN(dict, Annotate(open_(member), "member ", member));
       TDICT_RETURN_IF_ERROR(
-          Annotate(CheckMember(*dict, first_), Label(labels_, member)));
+          Annotate(CheckAlike(*dict, first_), Label(labels_, member)));
       // A later Flush() could not reach it.
       if (const std::optional<TensorDict> dropped = Keep(member, *dict))
         TDICT_RETURN_IF_ERROR(dropped->Flush());
@@ -268,13 +255,31 @@ absl::Status CheckCount(int64_t count) {
 
 }  // namespace
 
+absl::Status CheckAlike(const TensorDict& member, const TensorDict& first) {
+  if (member.rank() == 0)
+    return Invalid("it has no batch dimension to join along");
+  if (!SameBeyondFirst(member.batch_size(), first.batch_size()))
+    return Invalid("it has batch size ", ShapeToString(member.batch_size()),
+                   ", but member 0 has ", ShapeToString(first.batch_size()));
+  return CheckSameEntries(member, first);
+}
+
+absl::Status CheckAlike(std::string_view key, const EntryInfo& entry,
+                        const EntryInfo& first) {
+  if (entry.kind == first.kind && entry.dtype == first.dtype &&
+      SameBeyondFirst(entry.shape, first.shape))
+    return absl::OkStatus();
+  return Invalid(Quote(key), " is ", InWords(entry), ", but in member 0 ",
+                 InWords(first));
+}
+
 absl::StatusOr<ConcatMembers::Pointer> ConcatMembers::Hold(
     std::vector<TensorDict> members) {
   TDICT_RETURN_IF_ERROR(CheckCount(std::ssize(members)));
   std::vector<int64_t> lengths;
   for (const TensorDict& member : members) {
     TDICT_RETURN_IF_ERROR(
-        Annotate(CheckMember(member, members[0]), "member ", lengths.size()));
+        Annotate(CheckAlike(member, members[0]), "member ", lengths.size()));
     lengths.push_back(member.batch_size()[0]);
   }
   TDICT_ASSIGN_OR_RETURN(Starts starts, StartsOf(lengths));
@@ -293,7 +298,7 @@ absl::StatusOr<ConcatMembers::Pointer> ConcatMembers::OnDemand(
                    " members");
 
   TDICT_ASSIGN_OR_RETURN(const TensorDict first, Annotate(open(0), "member 0"));
-  TDICT_RETURN_IF_ERROR(Annotate(CheckMember(first, first), Label(labels, 0)));
+  TDICT_RETURN_IF_ERROR(Annotate(CheckAlike(first, first), Label(labels, 0)));
   auto cache = std::make_shared<Cache>(std::move(open), first, max_open,
                                        std::move(labels));
   while (std::ssize(lengths) < count) {

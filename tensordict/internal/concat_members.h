@@ -1,4 +1,4 @@
-// The members of a lazy concatenation, at hand or opened on demand.
+// The members of a lazy concatenation, held in memory or opened on demand.
 #ifndef TDICT_TENSORDICT_INTERNAL_CONCAT_MEMBERS_H_
 #define TDICT_TENSORDICT_INTERNAL_CONCAT_MEMBERS_H_
 
@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -15,6 +16,14 @@
 #include "tdict/tensordict/tensordict.h"
 
 namespace tdict::internal {
+
+// Refuses a member that differs from the first in its keys, dtypes or trailing
+// dimensions.
+absl::Status CheckAlike(const TensorDict& member, const TensorDict& first);
+
+// Refuses an entry of a member that differs from `first`, that of member 0.
+absl::Status CheckAlike(std::string_view key, const EntryInfo& entry,
+                        const EntryInfo& first);
 
 // Thread-safe, and never changes.
 class ConcatMembers {
@@ -28,7 +37,7 @@ class ConcatMembers {
   ConcatMembers& operator=(const ConcatMembers&) = delete;
   virtual ~ConcatMembers() = default;
 
-  // These two check that the members are alike.
+  // Checks that the members are alike.
   static absl::StatusOr<Pointer> Hold(std::vector<TensorDict> members);
   // The arguments are as in lazy_concat.h.
   static absl::StatusOr<Pointer> OnDemand(int64_t count, Opener open,

@@ -39,7 +39,7 @@ absl::StatusOr<TensorDict> JoinDicts(absl::Span<const TensorDict* const> dicts,
   const Shape& model = dicts[0]->batch_size();
   TDICT_ASSIGN_OR_RETURN(dim, WrapDim(dim, model.size() + size_t{stacking}));
   Shape batch_size = model;
-  DimNames names = dicts[0]->backend().names;
+  DimNames names = dicts[0]->backend().names();
   if (stacking) batch_size.insert(batch_size.begin() + dim, 0);
   if (stacking && !names.empty()) names.emplace(names.begin() + dim);
   batch_size[dim] = 0;
@@ -47,7 +47,7 @@ absl::StatusOr<TensorDict> JoinDicts(absl::Span<const TensorDict* const> dicts,
   std::vector<TensorDict> loaded;
   std::vector<const MemoryBackend*> parts(dicts.size());
   for (size_t i = 0; i < dicts.size(); ++i) {
-    const Shape& own = dicts[i]->backend().batch_size;
+    const Shape& own = dicts[i]->backend().batch_size();
     if (own.size() != model.size() ||
         (stacking ? !StartsWith(own, model)
                   : own != WithSize(model, dim, own[dim])) ||

@@ -2,6 +2,8 @@
 #define TDICT_TENSORDICT_INTERNAL_LAZY_CONCAT_BACKEND_H_
 
 #include <cstdint>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -19,25 +21,38 @@ namespace tdict::internal {
 
 // A window on members that are joined along their first dimension. The window
 // always walks along that dimension: a view that does not is one of a member.
+//
+// The members' batch sizes are pinned, but their owners can still bind other
+// leaves in them. So whatever is read from a member is checked against member
+// 0.
 class LazyConcatBackend final : public Backend {
  public:
-  // All of the members.
-  static absl::StatusOr<TensorDict> Make(ConcatMembers::Pointer members);
+  static const Capabilities kCapabilities;
+
+  // All of the members. ConcatStarts() will give `starts`, or by default the
+  // first row of each member.
+  static absl::StatusOr<TensorDict> Make(ConcatMembers::Pointer members,
+                                         std::vector<int64_t> starts = {});
 
   // Null for another kind of backend.
   static const LazyConcatBackend* Of(const TensorDict& dict) {
-    return dict.backend().kind == Kind::kLazyConcat
-               ? static_cast<const LazyConcatBackend*>(&dict.backend())
-               : nullptr;
+    return Downcast<LazyConcatBackend>(dict);
   }
 
-  // `window` is stated for all of `joined`, the batch size of the joined
-  // members.
-  LazyConcatBackend(ConcatMembers::Pointer members, Shape joined,
-                    Window window);
+  // What a concatenation and its views have in common.
+  struct Joined {
+    ConcatMembers::Pointer members;
+    Shape batch_size;
+    // As given to Make().
+    std::shared_ptr<const std::vector<int64_t>> starts;
+  };
 
-  const ConcatMembers& members() const { return *members_; }
-  bool is_whole() const { return window_.IsWhole(joined_); }
+  // `window` is stated for all of `joined.batch_size`.
+  LazyConcatBackend(Joined joined, Window window, DimNames names, bool locked);
+
+  std::vector<int64_t> Starts() const;
+  const ConcatMembers& members() const { return *joined_.members; }
+  bool is_whole() const { return window_.IsWhole(joined_.batch_size); }
 
   absl::StatusOr<std::vector<std::string>> Keys() const override;
   absl::StatusOr<EntryInfo> Describe(std::string_view name) const override;
@@ -46,9 +61,9 @@ class LazyConcatBackend final : public Backend {
   absl::Status Erase(std::string_view name, Phase phase) override;
   absl::Status Rename(std::string_view from, std::string_view to,
                       Phase phase) override;
-  absl::Status SetBatch(const Shape& new_batch_size, const DimNames& new_names,
-                        Phase phase) override;
-  void SetLocked(bool now_locked) override;
+  absl::Status ChangeMembers(
+      absl::FunctionRef<absl::Status(const TensorDict&, int64_t)> change)
+      override;
   absl::StatusOr<TensorDict> View(const Window& window) const override;
   absl::StatusOr<TensorDict> Isolate(std::string_view name) const override;
   absl::StatusOr<TensorDict> Filtered(const KeyFilter& filter) const override;
@@ -56,8 +71,11 @@ class LazyConcatBackend final : public Backend {
   absl::Status Write(const Rows* rows, const TensorDict& source,
                      Phase phase) const override;
   absl::Status Flush() const override;
+  absl::StatusOr<std::optional<TensorDict>> Exemplar() const override;
+  absl::Status CheckMembers() const override;
+  std::vector<int64_t> FileStarts() const override;
   void ForEachHeld(
-      absl::FunctionRef<void(const TensorDict&, int)> visit) const override;
+      absl::FunctionRef<void(const TensorDict&)> visit) const override;
 
  private:
   // Consecutive positions along the joined axis that lie in one member.
@@ -73,8 +91,12 @@ class LazyConcatBackend final : public Backend {
     std::vector<int64_t> places;  // Where each stands among all the chosen.
   };
 
-  static absl::StatusOr<TensorDict> Make(ConcatMembers::Pointer members,
-                                         const Window& window);
+  absl::Status OnChangeShape(const Shape& new_batch_size,
+                             const DimNames& new_names, Phase phase) override;
+  void OnSetLocked(bool locked) override;
+
+  // Works out `joined.batch_size`.
+  static absl::StatusOr<TensorDict> Make(Joined joined, const Window& window);
   absl::StatusOr<TensorDict> Derive(ConcatMembers::Derivation derive) const;
 
   // The longest run that starts at `position`.
@@ -82,12 +104,13 @@ class LazyConcatBackend final : public Backend {
   // They cover the axis. If it is empty there is one, of no rows.
   std::vector<Run> Runs() const;
   std::vector<Group> Groups(absl::Span<const int64_t> positions) const;
+  // A member, which is refused if windows on the whole do not fit it.
+  absl::StatusOr<TensorDict> Member(int64_t position) const;
   absl::StatusOr<TensorDict> ViewOfRun(const Run& run) const;
-  absl::Status ChangeMembers(
-      absl::FunctionRef<absl::Status(TensorDict, int64_t)> change);
+  absl::Status CheckMember(int64_t position) const;
+  absl::Status CheckChangeable() const;
 
-  ConcatMembers::Pointer members_;
-  Shape joined_;
+  Joined joined_;
   Window window_;
   int axis_;
 };

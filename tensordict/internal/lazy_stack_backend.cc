@@ -32,6 +32,14 @@ DimNames Renamed(DimNames names, int dim, std::optional<std::string> name) {
   return names;
 }
 
+DimNames StackNames(const TensorDict& member, int dim,
+                    std::optional<std::string> name) {
+  if (!name && member.backend().names().empty()) return {};
+  DimNames names = member.names();
+  names.insert(names.begin() + dim, std::move(name));
+  return names;
+}
+
 // Whether no tensor can be a part of a file.
 bool IsOnHeap(const MemoryBackend& dict) {
   for (size_t i = 0; i < dict.size(); ++i) {
@@ -71,7 +79,7 @@ bool MayAlias(const TensorDict& member, const TensorDict& source) {
   const MemoryBackend* from = MemoryBackend::Of(source);
   if (from == nullptr) return true;
   if (to == nullptr)
-    return member.backend().kind != Backend::Kind::kHdf5 || !IsOnHeap(*from);
+    return !member.backend().capabilities().in_one_file || !IsOnHeap(*from);
   for (size_t i = 0; i < from->size(); ++i) {
     const Entry* target = to->Find(from->name(i), i);
     const Entry& given = from->entry(i);
@@ -87,47 +95,31 @@ bool MayAlias(const TensorDict& member, const TensorDict& source) {
   return false;
 }
 
-absl::Status CheckUnlocked(const TensorDict& dict) {
-  return dict.is_locked()
-             ? Precondition("the dict is locked; Unlock() it first")
-             : absl::OkStatus();
-}
+const Capabilities LazyStackBackend::kCapabilities = {.may_alias = false,
+                                                      .joins_members = true};
 
 LazyStackBackend::LazyStackBackend(std::vector<TensorDict> members,
-                                   int stack_dim)
-    : Backend(Kind::kLazyStack, Inserted(members[0].batch_size(), stack_dim,
-                                         std::ssize(members))),
+                                   int stack_dim,
+                                   std::optional<std::string> stack_dim_name)
+    : Backend(kCapabilities,
+              Inserted(members[0].batch_size(), stack_dim, std::ssize(members)),
+              StackNames(members[0], stack_dim, std::move(stack_dim_name)),
+              std::ranges::all_of(members, &TensorDict::is_locked)),
       members_(std::move(members)),
-      stack_dim_(stack_dim) {
-  for (const TensorDict& member : members_) ++member.backend().memberships;
-}
-
-LazyStackBackend::~LazyStackBackend() {
-  for (const TensorDict& member : members_) --member.backend().memberships;
-}
+      stack_dim_(stack_dim) {}
 
 TensorDict LazyStackBackend::Make(std::vector<TensorDict> members,
                                   int stack_dim,
                                   std::optional<std::string> stack_dim_name) {
-  auto stack =
-      std::make_shared<LazyStackBackend>(std::move(members), stack_dim);
-  const std::vector<TensorDict>& all = stack->members_;
-  if (stack_dim_name || !all[0].backend().names.empty()) {
-    stack->names = all[0].names();
-    stack->names.insert(stack->names.begin() + stack_dim,
-                        std::move(stack_dim_name));
-  }
-  stack->locked =
-      std::all_of(all.begin(), all.end(),
-                  [](const TensorDict& member) { return member.is_locked(); });
-  return TensorDict(std::move(stack));
+  return TensorDict(std::make_shared<LazyStackBackend>(
+      std::move(members), stack_dim, std::move(stack_dim_name)));
 }
 
 absl::StatusOr<TensorDict> LazyStackBackend::MapMembers(
     absl::FunctionRef<absl::StatusOr<TensorDict>(size_t)> make) const {
   std::vector<TensorDict> made;
-  made.reserve(members_.size());
-  for (size_t i = 0; i < members_.size(); ++i) {
+  made.reserve(members().size());
+  for (size_t i = 0; i < members().size(); ++i) {
     TDICT_ASSIGN_OR_RETURN(TensorDict member, Annotate(make(i), "member ", i));
     made.push_back(std::move(member));
   }
@@ -136,8 +128,8 @@ absl::StatusOr<TensorDict> LazyStackBackend::MapMembers(
 
 absl::StatusOr<std::vector<std::string>> LazyStackBackend::Keys() const {
   TDICT_ASSIGN_OR_RETURN(std::vector<std::string> keys,
-                         members_[0].backend().Keys());
-  for (const TensorDict& member : members_)
+                         members()[0].backend().Keys());
+  for (const TensorDict& member : members())
     std::erase_if(
         keys, [&](const std::string& key) { return !member.Contains(key); });
   return keys;
@@ -145,12 +137,12 @@ absl::StatusOr<std::vector<std::string>> LazyStackBackend::Keys() const {
 
 absl::StatusOr<EntryInfo> LazyStackBackend::Describe(
     std::string_view name) const {
-  TDICT_ASSIGN_OR_RETURN(EntryInfo info, members_[0].backend().Describe(name));
+  TDICT_ASSIGN_OR_RETURN(EntryInfo info, members()[0].backend().Describe(name));
   bool varies = false;
-  for (size_t i = 1; i < members_.size(); ++i) {
+  for (size_t i = 1; i < members().size(); ++i) {
     TDICT_ASSIGN_OR_RETURN(
         const EntryInfo other,
-        Annotate(members_[i].backend().Describe(name), "member ", i));
+        Annotate(members()[i].backend().Describe(name), "member ", i));
     if (other.kind != info.kind || other.dtype != info.dtype ||
         other.shape.size() != info.shape.size()) {
       return Precondition(
@@ -165,14 +157,14 @@ absl::StatusOr<EntryInfo> LazyStackBackend::Describe(
   if (info.kind == EntryKind::kOpaque) return info;
   if (varies && info.kind == EntryKind::kTensor) info.kind = EntryKind::kNested;
   info.shape =
-      Inserted(std::move(info.shape), stack_dim_, std::ssize(members_));
+      Inserted(std::move(info.shape), stack_dim_, std::ssize(members()));
   return info;
 }
 
 absl::StatusOr<Entry> LazyStackBackend::Get(std::string_view name) const {
   TDICT_ASSIGN_OR_RETURN(const EntryInfo info, Describe(name));
   std::vector<Entry> entries;
-  for (const TensorDict& member : members_) {
+  for (const TensorDict& member : members()) {
     TDICT_ASSIGN_OR_RETURN(Entry entry, member.backend().Get(name));
     entries.push_back(std::move(entry));
   }
@@ -199,65 +191,61 @@ absl::StatusOr<Entry> LazyStackBackend::Get(std::string_view name) const {
 }
 
 absl::Status LazyStackBackend::ChangeMembers(
-    absl::FunctionRef<absl::Status(Backend&, int64_t)> change) {
-  for (int64_t i = 0; i < std::ssize(members_); ++i) {
-    TDICT_RETURN_IF_ERROR(InMember(CheckUnlocked(members_[i]), i));
-    TDICT_RETURN_IF_ERROR(InMember(change(members_[i].backend(), i), i));
+    absl::FunctionRef<absl::Status(const TensorDict&, int64_t)> change) {
+  for (int64_t i = 0; i < std::ssize(members()); ++i) {
+    TDICT_RETURN_IF_ERROR(InMember(CheckUnlocked(members()[i]), i));
+    TDICT_RETURN_IF_ERROR(InMember(change(members()[i], i), i));
   }
   return absl::OkStatus();
 }
 
 absl::Status LazyStackBackend::Set(std::string_view name, Entry entry,
                                    Phase phase) {
-  return ChangeMembers([&](Backend& member, int64_t i) {
+  return ChangeMembers([&](const TensorDict& member, int64_t i) {
     TDICT_ASSIGN_OR_RETURN(
         Entry part,
-        ViewEntry(entry, Window::Select(batch_size, stack_dim_, i)));
-    return member.Set(name, std::move(part), phase);
+        ViewEntry(entry, Window::Select(batch_size(), stack_dim_, i)));
+    return member.backend().Set(name, std::move(part), phase);
   });
 }
 
 absl::Status LazyStackBackend::Erase(std::string_view name, Phase phase) {
-  return ChangeMembers(
-      [&](Backend& member, int64_t) { return member.Erase(name, phase); });
+  return ChangeMembers([&](const TensorDict& member, int64_t) {
+    return member.backend().Erase(name, phase);
+  });
 }
 
 absl::Status LazyStackBackend::Rename(std::string_view from,
                                       std::string_view to, Phase phase) {
-  return ChangeMembers([&](Backend& member, int64_t) {
+  return ChangeMembers([&](const TensorDict& member, int64_t) {
     if (phase == Phase::kCheck &&
-        !absl::IsNotFound(member.Describe(to).status()))
+        !absl::IsNotFound(member.backend().Describe(to).status()))
       return AlreadyExists("the key ", Quote(to), " is taken");
-    return member.Rename(from, to, phase);
+    return member.backend().Rename(from, to, phase);
   });
 }
 
-absl::Status LazyStackBackend::SetBatch(const Shape& new_batch_size,
-                                        const DimNames& new_names,
-                                        Phase phase) {
-  TDICT_RETURN_IF_ERROR(Backend::SetBatch(new_batch_size, new_names, phase));
+absl::Status LazyStackBackend::OnChangeShape(const Shape& new_batch_size,
+                                             const DimNames& new_names,
+                                             Phase phase) {
+  TDICT_RETURN_IF_ERROR(
+      Backend::OnChangeShape(new_batch_size, new_names, phase));
   if (phase == Phase::kCheck) return absl::OkStatus();
   DimNames member_names =
-      new_names.empty() ? DimNames(batch_size.size()) : new_names;
+      new_names.empty() ? DimNames(batch_size().size()) : new_names;
   member_names.erase(member_names.begin() + stack_dim_);
-  for (TensorDict& member : members_)
+  for (TensorDict member : members())
     TDICT_RETURN_IF_ERROR(member.SetNames(member_names));
   return absl::OkStatus();
 }
 
-void LazyStackBackend::SetLocked(bool now_locked) {
-  locked = now_locked;
-  for (const TensorDict& member : members_)
-    member.backend().SetLocked(now_locked);
-}
-
 absl::StatusOr<TensorDict> LazyStackBackend::View(const Window& window) const {
-  const Window full = window.Extended(batch_size);
+  const Window full = window.Extended(batch_size());
   Window within = full.Without(stack_dim_);
   const auto view_member = [&](int64_t i) -> absl::StatusOr<TensorDict> {
-    return within.IsWhole(members_[i].batch_size())
-               ? members_[i]
-               : members_[i].backend().View(within);
+    return within.IsWhole(members()[i].batch_size())
+               ? members()[i]
+               : members()[i].backend().View(within);
   };
   const int axis = full.AxisOf(stack_dim_);
   if (axis < 0) return view_member(full.origin[stack_dim_]);
@@ -268,8 +256,8 @@ absl::StatusOr<TensorDict> LazyStackBackend::View(const Window& window) const {
     within.axes.insert(within.axes.begin() + axis, {.size = count});
     TDICT_ASSIGN_OR_RETURN(
         TensorDict view,
-        members_[full.origin[stack_dim_]].backend().View(within));
-    if (!names.empty())
+        members()[full.origin[stack_dim_]].backend().View(within));
+    if (!names().empty())
       TDICT_RETURN_IF_ERROR(
           view.SetNames(Renamed(view.names(), axis, stack_dim_name())));
     return view;
@@ -290,13 +278,13 @@ absl::StatusOr<TensorDict> LazyStackBackend::View(const Window& window) const {
 absl::StatusOr<TensorDict> LazyStackBackend::Isolate(
     std::string_view name) const {
   return MapMembers(
-      [&](size_t i) { return members_[i].backend().Isolate(name); });
+      [&](size_t i) { return members()[i].backend().Isolate(name); });
 }
 
 absl::StatusOr<TensorDict> LazyStackBackend::Filtered(
     const KeyFilter& filter) const {
   return MapMembers(
-      [&](size_t i) { return members_[i].backend().Filtered(filter); });
+      [&](size_t i) { return members()[i].backend().Filtered(filter); });
 }
 
 absl::StatusOr<TensorDict> LazyStackBackend::Gather(const Rows& rows) const {
@@ -305,13 +293,13 @@ absl::StatusOr<TensorDict> LazyStackBackend::Gather(const Rows& rows) const {
     const Rows within(rows.dim() - int{rows.dim() > stack_dim_},
                       rows.positions());
     chosen = MapMembers(
-        [&](size_t i) { return members_[i].backend().Gather(within); });
+        [&](size_t i) { return members()[i].backend().Gather(within); });
   } else if (rows.size() == 0) {
-    chosen = View(Window::Narrow(batch_size, stack_dim_, 0, 0));
+    chosen = View(Window::Narrow(batch_size(), stack_dim_, 0, 0));
   } else {
     std::vector<TensorDict> picked;
     picked.reserve(rows.size());
-    for (const int64_t row : rows.positions()) picked.push_back(members_[row]);
+    for (const int64_t row : rows.positions()) picked.push_back(members()[row]);
     chosen = Make(std::move(picked), stack_dim_, stack_dim_name());
   }
   if (!chosen.ok()) return chosen;
@@ -336,7 +324,7 @@ absl::Status LazyStackBackend::Write(const Rows* rows, const TensorDict& source,
   };
   bool aliased = false;
   for (int64_t i = 0; phase == Phase::kCommit && !aliased && i + 1 < count; ++i)
-    aliased = MayAlias(members_[position_of(i)], source);
+    aliased = MayAlias(members()[position_of(i)], source);
   TDICT_ASSIGN_OR_RETURN(const TensorDict from,
                          aliased ? source.Clone() : source);
   for (int64_t i = 0; i < count; ++i) {
@@ -345,22 +333,22 @@ absl::Status LazyStackBackend::Write(const Rows* rows, const TensorDict& source,
         const TensorDict part,
         from.backend().View(Window::Select(from.batch_size(), stack_dim_, i)));
     TDICT_RETURN_IF_ERROR(
-        InMember(members_[position].backend().Write(within ? &*within : nullptr,
-                                                    part, phase),
+        InMember(members()[position].backend().Write(
+                     within ? &*within : nullptr, part, phase),
                  position));
   }
   return absl::OkStatus();
 }
 
 absl::Status LazyStackBackend::Flush() const {
-  for (const TensorDict& member : members_)
+  for (const TensorDict& member : members())
     TDICT_RETURN_IF_ERROR(member.Flush());
   return absl::OkStatus();
 }
 
 void LazyStackBackend::ForEachHeld(
-    absl::FunctionRef<void(const TensorDict&, int)> visit) const {
-  for (const TensorDict& member : members_) visit(member, 1);
+    absl::FunctionRef<void(const TensorDict&)> visit) const {
+  for (const TensorDict& member : members()) visit(member);
 }
 
 }  // namespace tdict::internal

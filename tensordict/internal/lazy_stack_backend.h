@@ -19,6 +19,8 @@ namespace tdict::internal {
 // are those that every member has.
 class LazyStackBackend final : public Backend {
  public:
+  static const Capabilities kCapabilities;
+
   // There is at least one member, all have one batch size, and `stack_dim` is
   // in range.
   static TensorDict Make(
@@ -27,18 +29,16 @@ class LazyStackBackend final : public Backend {
 
   // Null for another kind of backend.
   static const LazyStackBackend* Of(const TensorDict& dict) {
-    return dict.backend().kind == Kind::kLazyStack
-               ? static_cast<const LazyStackBackend*>(&dict.backend())
-               : nullptr;
+    return Downcast<LazyStackBackend>(dict);
   }
 
-  LazyStackBackend(std::vector<TensorDict> members, int stack_dim);
-  ~LazyStackBackend() override;
+  LazyStackBackend(std::vector<TensorDict> members, int stack_dim,
+                   std::optional<std::string> stack_dim_name);
 
-  const std::vector<TensorDict>& members() const { return members_; }
+  const std::vector<TensorDict>& members() const { return members_.get(); }
   int stack_dim() const { return stack_dim_; }
   std::optional<std::string> stack_dim_name() const {
-    return names.empty() ? std::nullopt : names[stack_dim_];
+    return names().empty() ? std::nullopt : names()[stack_dim_];
   }
 
   // A stack like this one, of what `make` gives for each member's position.
@@ -52,9 +52,9 @@ class LazyStackBackend final : public Backend {
   absl::Status Erase(std::string_view name, Phase phase) override;
   absl::Status Rename(std::string_view from, std::string_view to,
                       Phase phase) override;
-  absl::Status SetBatch(const Shape& new_batch_size, const DimNames& new_names,
-                        Phase phase) override;
-  void SetLocked(bool now_locked) override;
+  absl::Status ChangeMembers(
+      absl::FunctionRef<absl::Status(const TensorDict&, int64_t)> change)
+      override;
   absl::StatusOr<TensorDict> View(const Window& window) const override;
   absl::StatusOr<TensorDict> Isolate(std::string_view name) const override;
   absl::StatusOr<TensorDict> Filtered(const KeyFilter& filter) const override;
@@ -63,23 +63,19 @@ class LazyStackBackend final : public Backend {
                      Phase phase) const override;
   absl::Status Flush() const override;
   void ForEachHeld(
-      absl::FunctionRef<void(const TensorDict&, int)> visit) const override;
+      absl::FunctionRef<void(const TensorDict&)> visit) const override;
 
  private:
-  // The members cannot be changed through the stack if one of them is locked.
-  absl::Status ChangeMembers(
-      absl::FunctionRef<absl::Status(Backend&, int64_t)> change);
+  absl::Status OnChangeShape(const Shape& new_batch_size,
+                             const DimNames& new_names, Phase phase) override;
 
-  std::vector<TensorDict> members_;
+  PinnedMembers members_;
   int stack_dim_;
 };
-
-// What lazy stacks and concatenations both ask of a member.
 
 // False only if writing `source` to one member leaves it as it was for the
 // next.
 bool MayAlias(const TensorDict& member, const TensorDict& source);
-absl::Status CheckUnlocked(const TensorDict& dict);
 
 }  // namespace tdict::internal
 

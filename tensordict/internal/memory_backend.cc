@@ -1,8 +1,6 @@
 #include "tdict/tensordict/internal/memory_backend.h"
 
-#include <algorithm>
 #include <atomic>
-#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -13,7 +11,6 @@
 #include <vector>
 
 #include "absl/functional/function_ref.h"
-#include "absl/hash/hash.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tdict/memmap/memmap_tensor.h"
@@ -23,8 +20,6 @@
 
 namespace tdict::internal {
 namespace {
-
-constexpr size_t kLongestScan = 8;
 
 // Most names are a few letters, which take less time than a call to memcmp.
 inline bool SameName(std::string_view a, std::string_view b) {
@@ -38,71 +33,17 @@ inline bool SameName(std::string_view a, std::string_view b) {
          std::memcmp(&a[size - 4], &b[size - 4], 4) == 0;
 }
 
-void NoteIfChild(const Entry& entry) {
-  if (const auto* child = entry.As<TensorDict>())
-    child->backend().was_child.store(true, std::memory_order_relaxed);
-}
-
-// Copies and views are built from the leaves up, so their children learn how
-// deep they lie only when they are handed out.
-void NoteDepth(const TensorDict& dict, int depth) {
-  Backend& backend = dict.backend();
-  if (backend.depth.load(std::memory_order_relaxed) >= depth) return;
-  backend.depth.store(depth, std::memory_order_relaxed);
-  if (backend.kind == Backend::Kind::kMemory) return;
-  backend.ForEachHeld([&](const TensorDict& member, int down) {
-    NoteDepth(member, depth + down);
-  });
-}
-
 absl::Status InKey(const absl::Status& status, std::string_view name) {
   return Annotate(status, Quote(name));
 }
 
 }  // namespace
 
-int64_t KeyTable::Find(std::string_view name, size_t hint) const {
-  if (hint < names_.size() && names_[hint] == name)
-    return static_cast<int64_t>(hint);
-  if (slots_.empty()) {
-    const auto found = std::find(names_.begin(), names_.end(), name);
-    return found == names_.end() ? -1 : found - names_.begin();
-  }
-  const size_t mask = slots_.size() - 1;
-  for (size_t at = absl::HashOf(name) & mask; slots_[at] != 0;
-       at = (at + 1) & mask) {
-    if (names_[slots_[at] - 1] == name) return slots_[at] - 1;
-  }
-  return -1;
-}
+const Capabilities MemoryBackend::kCapabilities = {.get_copies = false,
+                                                   .may_alias = false};
 
-void KeyTable::Link(size_t position) {
-  const size_t mask = slots_.size() - 1;
-  size_t at = absl::HashOf(std::string_view(names_[position])) & mask;
-  while (slots_[at] != 0) at = (at + 1) & mask;
-  slots_[at] = static_cast<uint32_t>(position + 1);
-}
-
-void KeyTable::Rehash() {
-  slots_.assign(
-      names_.size() > kLongestScan ? std::bit_ceil(4 * names_.size()) : 0, 0);
-  for (size_t i = 0; i < names_.size() && !slots_.empty(); ++i) Link(i);
-}
-
-void KeyTable::Append(std::string_view name) {
-  names_.emplace_back(name);
-  if (2 * names_.size() > slots_.size()) return Rehash();
-  Link(names_.size() - 1);
-}
-
-void KeyTable::Erase(size_t position) {
-  names_.erase(names_.begin() + static_cast<int64_t>(position));
-  Rehash();
-}
-
-void KeyTable::Rename(size_t position, std::string_view name) {
-  names_[position] = name;
-  Rehash();
+MemoryBackend::~MemoryBackend() {
+  for (const Entry& held : entries_) Pin(held, -1);
 }
 
 KeyTable& MemoryBackend::OwnKeys() {
@@ -122,12 +63,15 @@ const Entry* MemoryBackend::Find(std::string_view name, size_t hint) const {
   return position < 0 ? nullptr : &entries_[position];
 }
 
+void MemoryBackend::Release(const Entry& entry) const {
+  Pin(entry, -1);
+  if (const auto* child = entry.As<TensorDict>()) SetDepth(*child, 0);
+}
+
 void MemoryBackend::Put(std::string_view name, Entry entry) {
-  NoteIfChild(entry);
+  Pin(entry, 1);
   if (const Entry* old = Find(name)) {
-    if (const auto* child = old->As<TensorDict>();
-        child != nullptr && entry.kind() != EntryKind::kDict)
-      child->backend().depth = 0;
+    Release(*old);
     entries_[old - entries_.data()] = std::move(entry);
     return;
   }
@@ -138,14 +82,14 @@ void MemoryBackend::Put(std::string_view name, Entry entry) {
 absl::StatusOr<TensorDict> MemoryBackend::Derive(
     Shape new_batch_size, DimNames new_names,
     absl::FunctionRef<absl::StatusOr<Entry>(size_t)> make) const {
-  auto derived = std::make_shared<MemoryBackend>(std::move(new_batch_size));
-  derived->names = std::move(new_names);
+  auto derived = std::make_shared<MemoryBackend>(std::move(new_batch_size),
+                                                 std::move(new_names));
   derived->keys_ = keys_;
   derived->entries_.reserve(size());
   for (size_t i = 0; i < size(); ++i) {
     absl::StatusOr<Entry> made = make(i);
     if (!made.ok()) return InKey(made.status(), name(i));
-    NoteIfChild(*made);
+    derived->Pin(*made, 1);
     derived->entries_.push_back(*std::move(made));
   }
   return TensorDict(std::move(derived));
@@ -163,14 +107,16 @@ absl::StatusOr<EntryInfo> MemoryBackend::Describe(std::string_view name) const {
 absl::StatusOr<Entry> MemoryBackend::Get(std::string_view name) const {
   const Entry* found = Find(name);
   if (found == nullptr) return NoSuchKey(name);
-  if (const auto* child = found->As<TensorDict>())
-    NoteDepth(*child, depth.load(std::memory_order_relaxed) + 1);
+  if (const auto* child = found->As<TensorDict>()) NoteDepthOf(*child);
   return *found;
 }
 
 absl::Status MemoryBackend::Set(std::string_view name, Entry entry,
                                 Phase phase) {
-  if (phase == Phase::kCommit) Put(name, std::move(entry));
+  if (phase == Phase::kCheck) return absl::OkStatus();
+  Put(name, std::move(entry));
+  if (const auto* child = Find(name)->As<TensorDict>())
+    SetDepth(*child, depth() + 1);
   return absl::OkStatus();
 }
 
@@ -178,8 +124,7 @@ absl::Status MemoryBackend::Erase(std::string_view name, Phase phase) {
   const int64_t position = keys_->Find(name);
   // A dict that is twice a member of one lazy stack is asked twice.
   if (phase == Phase::kCheck || position < 0) return absl::OkStatus();
-  if (const auto* child = entries_[position].As<TensorDict>())
-    child->backend().depth = 0;
+  Release(entries_[position]);
   OwnKeys().Erase(position);
   entries_.erase(entries_.begin() + position);
   return absl::OkStatus();
@@ -192,27 +137,47 @@ absl::Status MemoryBackend::Rename(std::string_view from, std::string_view to,
   return absl::OkStatus();
 }
 
-absl::Status MemoryBackend::SetBatch(const Shape& new_batch_size,
-                                     const DimNames& new_names, Phase phase) {
-  if (phase == Phase::kCheck) return absl::OkStatus();
-  batch_size = new_batch_size;
-  names = new_names;
+absl::Status MemoryBackend::OnChangeShape(const Shape& new_batch_size,
+                                          const DimNames& /*new_names*/,
+                                          Phase phase) {
+  if (phase == Phase::kCommit &&
+      new_batch_size.empty() != batch_size().empty()) {
+    for (const Entry& held : entries_)
+      AddPin(held, new_batch_size.empty() ? -1 : 1);
+  }
   return absl::OkStatus();
 }
 
-void MemoryBackend::SetLocked(bool now_locked) {
-  locked = now_locked;
-  ForEachHeld([&](const TensorDict& child, int) {
-    child.backend().SetLocked(now_locked);
-  });
+absl::Status MemoryBackend::Adopt(const MemoryBackend& fresh, Phase phase,
+                                  const Backend* parent) {
+  TDICT_RETURN_IF_ERROR(
+      ChangeShape(fresh.batch_size(), fresh.names(), phase, parent));
+  for (size_t i = size(); i-- > 0;) {
+    if (fresh.Find(name(i), i) == nullptr)
+      TDICT_RETURN_IF_ERROR(Erase(std::string(name(i)), phase));
+  }
+  const auto plain_dict = [](const Entry* entry) {
+    return entry != nullptr && entry->kind() == EntryKind::kDict
+               ? Of(*entry->As<TensorDict>())
+               : nullptr;
+  };
+  for (size_t i = 0; i < fresh.size(); ++i) {
+    MemoryBackend* child = plain_dict(Find(fresh.name(i), i));
+    const MemoryBackend* fresh_child = plain_dict(&fresh.entry(i));
+    TDICT_RETURN_IF_ERROR(InKey(child != nullptr && fresh_child != nullptr
+                                    ? child->Adopt(*fresh_child, phase, this)
+                                    : Set(fresh.name(i), fresh.entry(i), phase),
+                                fresh.name(i)));
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<TensorDict> MemoryBackend::View(const Window& window) const {
-  auto view = std::make_shared<MemoryBackend>(window.shape());
-  for (size_t d = window.origin.size(); d < batch_size.size(); ++d)
-    view->batch_size.push_back(batch_size[d]);
-  if (!names.empty()) view->names = ViewNames(names, window);
-  view->locked = locked;
+  Shape shape = window.shape();
+  for (size_t d = window.origin.size(); d < batch_size().size(); ++d)
+    shape.push_back(batch_size()[d]);
+  auto view = std::make_shared<MemoryBackend>(
+      std::move(shape), ViewNames(names(), window), is_locked());
   view->keys_ = keys_;
   view->entries_.reserve(size());
   // Only a window that adds dimensions or elements can push a leaf past the
@@ -227,7 +192,7 @@ absl::StatusOr<TensorDict> MemoryBackend::View(const Window& window) const {
     } else {
       absl::StatusOr<Entry> viewed = ViewEntry(entries_[i], window);
       if (!viewed.ok()) return InKey(viewed.status(), name(i));
-      NoteIfChild(view->entries_.emplace_back(*std::move(viewed)));
+      view->Pin(view->entries_.emplace_back(*std::move(viewed)), 1);
     }
     if (const Entry& added = view->entries_.back();
         grows && added.kind() != EntryKind::kNested) {
@@ -247,8 +212,7 @@ absl::StatusOr<TensorDict> MemoryBackend::Isolate(std::string_view name) const {
 
 absl::StatusOr<TensorDict> MemoryBackend::Filtered(
     const KeyFilter& filter) const {
-  auto kept = std::make_shared<MemoryBackend>(batch_size);
-  kept->names = names;
+  auto kept = std::make_shared<MemoryBackend>(batch_size(), names());
   for (size_t i = 0; i < size(); ++i) {
     const KeyFilter* within = filter.Find(name(i));
     if (within == nullptr) continue;
@@ -263,7 +227,7 @@ absl::StatusOr<TensorDict> MemoryBackend::Filtered(
 }
 
 absl::StatusOr<TensorDict> MemoryBackend::Gather(const Rows& rows) const {
-  return Derive(WithSize(batch_size, rows.dim(), rows.size()), names,
+  return Derive(WithSize(batch_size(), rows.dim(), rows.size()), names(),
                 [&](size_t i) { return GatherEntry(entries_[i], rows); });
 }
 
@@ -312,7 +276,7 @@ absl::Status MemoryBackend::ForEachPair(const TensorDict& source,
 absl::Status MemoryBackend::Write(const Rows* rows, const TensorDict& source,
                                   Phase phase) const {
   return ForEachPair(source, [&](const Entry& to, const Entry& from) {
-    return WriteEntry(to, rows, from, batch_size.size(), phase);
+    return WriteEntry(to, rows, from, batch_size().size(), phase);
   });
 }
 
@@ -323,8 +287,8 @@ absl::Status MemoryBackend::WriteThrough(const Window& window,
     const auto* child = to.As<TensorDict>();
     const auto* child_source = from.As<TensorDict>();
     if (child != nullptr && child_source != nullptr && Of(*child) != nullptr &&
-        child->backend().batch_size == batch_size &&
-        child_source->backend().batch_size == source.backend().batch_size) {
+        child->backend().batch_size() == batch_size() &&
+        child_source->backend().batch_size() == source.backend().batch_size()) {
       return Of(*child)->WriteThrough(window, *child_source, phase);
     }
     TDICT_ASSIGN_OR_RETURN(const Entry view, ViewEntry(to, window));
@@ -345,9 +309,9 @@ absl::Status MemoryBackend::Flush() const {
 }
 
 void MemoryBackend::ForEachHeld(
-    absl::FunctionRef<void(const TensorDict&, int)> visit) const {
+    absl::FunctionRef<void(const TensorDict&)> visit) const {
   for (const Entry& held : entries_) {
-    if (const auto* child = held.As<TensorDict>()) visit(*child, 1);
+    if (const auto* child = held.As<TensorDict>()) visit(*child);
   }
 }
 
@@ -356,12 +320,12 @@ absl::StatusOr<TensorDict> MapEntries(
     absl::FunctionRef<absl::StatusOr<Entry>(const std::string&, const Entry&)>
         make) {
   if (const MemoryBackend* memory = MemoryBackend::Of(dict)) {
-    return memory->Derive(memory->batch_size, memory->names, [&](size_t i) {
+    return memory->Derive(memory->batch_size(), memory->names(), [&](size_t i) {
       return make(memory->name(i), memory->entry(i));
     });
   }
-  auto mapped = std::make_shared<MemoryBackend>(dict.batch_size());
-  mapped->names = dict.backend().names;
+  auto mapped = std::make_shared<MemoryBackend>(dict.batch_size(),
+                                                dict.backend().names());
   TDICT_RETURN_IF_ERROR(
       ForEachEntry(dict, [&](const std::string& name, const Entry& entry) {
         absl::StatusOr<Entry> made = make(name, entry);

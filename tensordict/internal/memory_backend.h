@@ -15,43 +15,24 @@
 #include "absl/types/span.h"
 #include "tdict/tensor/internal/join.h"
 #include "tdict/tensordict/internal/backend.h"
+#include "tdict/tensordict/internal/key_table.h"
 
 namespace tdict::internal {
 
-// Names in insertion order. Dicts of one structure, such as a dict and its
-// views, share a table until one of them changes.
-class KeyTable {
- public:
-  const std::vector<std::string>& names() const { return names_; }
-
-  // The position of `name`, or -1. `hint` is tried first.
-  int64_t Find(std::string_view name, size_t hint = 0) const;
-
-  void Append(std::string_view name);
-  void Erase(size_t position);
-  void Rename(size_t position, std::string_view name);
-
- private:
-  void Link(size_t position);
-  void Rehash();
-
-  std::vector<std::string> names_;
-  // Open addressing over positions, so that no name is stored twice. Zero is
-  // free, and otherwise position + 1. Empty while a scan is faster.
-  std::vector<uint32_t> slots_;
-};
-
-// A dict whose entries are at hand.
+// A dict that holds its entries in memory.
 class MemoryBackend final : public Backend {
  public:
-  explicit MemoryBackend(Shape its_batch_size)
-      : Backend(Kind::kMemory, std::move(its_batch_size)) {}
+  static const Capabilities kCapabilities;
+
+  explicit MemoryBackend(Shape batch_size, DimNames names = {},
+                         bool locked = false)
+      : Backend(kCapabilities, std::move(batch_size), std::move(names),
+                locked) {}
+  ~MemoryBackend() override;
 
   // Null for another kind of backend.
   static MemoryBackend* Of(const TensorDict& dict) {
-    return dict.backend().kind == Kind::kMemory
-               ? static_cast<MemoryBackend*>(&dict.backend())
-               : nullptr;
+    return Downcast<MemoryBackend>(dict);
   }
 
   size_t size() const { return entries_.size(); }
@@ -59,7 +40,6 @@ class MemoryBackend final : public Backend {
     return keys_->names()[position];
   }
   const Entry& entry(size_t position) const { return entries_[position]; }
-  Entry& entry(size_t position) { return entries_[position]; }
 
   // Null if absent. `hint` is the likely position.
   const Entry* Find(std::string_view name, size_t hint = 0) const;
@@ -77,6 +57,11 @@ class MemoryBackend final : public Backend {
   // TensorDict::GatherInto.
   absl::Status Refill(const TensorDict& result);
 
+  // Takes the shape and entries of `fresh`, so that every handle to this dict
+  // and to its children sees them. `parent` is as for ChangeShape().
+  absl::Status Adopt(const MemoryBackend& fresh, Phase phase,
+                     const Backend* parent = nullptr);
+
   // Write(), for the part of this dict that `window` shows. Makes no view of
   // the dict.
   absl::Status WriteThrough(const Window& window, const TensorDict& source,
@@ -89,9 +74,6 @@ class MemoryBackend final : public Backend {
   absl::Status Erase(std::string_view name, Phase phase) override;
   absl::Status Rename(std::string_view from, std::string_view to,
                       Phase phase) override;
-  absl::Status SetBatch(const Shape& new_batch_size, const DimNames& new_names,
-                        Phase phase) override;
-  void SetLocked(bool now_locked) override;
   absl::StatusOr<TensorDict> View(const Window& window) const override;
   absl::StatusOr<TensorDict> Isolate(std::string_view name) const override;
   absl::StatusOr<TensorDict> Filtered(const KeyFilter& filter) const override;
@@ -101,9 +83,19 @@ class MemoryBackend final : public Backend {
                      Phase phase) const override;
   absl::Status Flush() const override;
   void ForEachHeld(
-      absl::FunctionRef<void(const TensorDict&, int)> visit) const override;
+      absl::FunctionRef<void(const TensorDict&)> visit) const override;
 
  private:
+  absl::Status OnChangeShape(const Shape& new_batch_size,
+                             const DimNames& new_names, Phase phase) override;
+
+  // A dict without batch dimensions never indexes its children.
+  void Pin(const Entry& entry, int64_t count) const {
+    if (!batch_size().empty()) AddPin(entry, count);
+  }
+  // Gives up an entry that is about to be replaced or erased.
+  void Release(const Entry& entry) const;
+
   KeyTable& OwnKeys();
 
   // Calls `write` with each entry of `source`, after the entry here of that
@@ -111,7 +103,9 @@ class MemoryBackend final : public Backend {
   template <typename Writer>
   absl::Status ForEachPair(const TensorDict& source, const Writer& write) const;
 
-  std::shared_ptr<KeyTable> keys_;  // May be null while there are no entries.
+  // Dicts of one structure, such as a dict and its views, share a table until
+  // one of them changes. May be null while there are no entries.
+  std::shared_ptr<KeyTable> keys_;
   std::vector<Entry> entries_;
 };
 

@@ -29,22 +29,6 @@
 namespace tdict::internal {
 namespace {
 
-// A piece is a range of `dim`, at one position of each dimension before it.
-struct Cut {
-  size_t dim = 0;
-  int64_t slice_bytes = 0;
-  int64_t slices_per_piece = 1;
-  int64_t pieces_per_line = 1;
-
-  Cut(DType dtype, Dims shape, int64_t limit)
-      : slice_bytes(Product(shape.subspan(1)) * ElementSize(dtype)) {
-    while (slice_bytes > limit && dim + 1 < shape.size())
-      slice_bytes /= shape[++dim];
-    slices_per_piece = std::max<int64_t>(limit / slice_bytes, 1);
-    pieces_per_line = CeilDiv(shape[dim], slices_per_piece);
-  }
-};
-
 absl::Status OutlineDict(const TensorDict& dict, int depth, Node& node);
 
 absl::Status OutlineEntry(const Entry& entry, int depth, Node& node) {
@@ -66,9 +50,9 @@ absl::Status OutlineDict(const TensorDict& dict, int depth, Node& node) {
   if (depth > kMaxDepth)
     return Invalid("dicts nest deeper than the limit of ", kMaxDepth);
   const Backend& backend = dict.backend();
-  node.batch_size = backend.batch_size;
-  node.names = backend.names;
-  node.locked = backend.locked;
+  node.batch_size = backend.batch_size();
+  node.names = backend.names();
+  node.locked = backend.is_locked();
   const auto add = [&](std::string name) -> Node& {
     node.children.emplace_back().name = std::move(name);
     return node.children.back();
@@ -88,7 +72,9 @@ absl::Status OutlineDict(const TensorDict& dict, int depth, Node& node) {
       return OutlineEntry(entry, depth, add(name));
     });
   }
+  TDICT_RETURN_IF_ERROR(backend.CheckMembers());
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names, backend.Keys());
+  TDICT_ASSIGN_OR_RETURN(const TensorDict read, ReadAhead(dict));
   for (const std::string& name : names) {
     TDICT_ASSIGN_OR_RETURN(const EntryInfo info, backend.Describe(name));
     Node& child = add(name);
@@ -97,7 +83,8 @@ absl::Status OutlineDict(const TensorDict& dict, int depth, Node& node) {
       child.kind = Node::Kind::kTensor;
       child.array = Array(std::move(isolated), name, info.dtype);
     } else {
-      TDICT_ASSIGN_OR_RETURN(const Entry entry, backend.Get(name));
+      TDICT_ASSIGN_OR_RETURN(const Entry entry,
+                             (read.Contains(name) ? read : dict).Get(name));
       TDICT_RETURN_IF_ERROR(OutlineEntry(entry, depth, child));
     }
   }
@@ -131,24 +118,24 @@ absl::StatusOr<TensorDict> RebuildStack(Node& node, int depth) {
   }
   TDICT_ASSIGN_OR_RETURN(TensorDict stack,
                          LazyStack(std::move(members), node.stack_dim));
-  if (node.stack_dim >= 0 && node.stack_dim < std::ssize(node.names) &&
-      node.names[node.stack_dim]) {
-    stack.backend().names = stack.names();
-    stack.backend().names[node.stack_dim] = node.names[node.stack_dim];
-  }
-  return stack;
+  if (node.stack_dim < 0 || node.stack_dim >= std::ssize(node.names))
+    return stack;
+  return LazyStackBackend::Make(LazyStackBackend::Of(stack)->members(),
+                                node.stack_dim, node.names[node.stack_dim]);
 }
 
 absl::StatusOr<TensorDict> RebuildDict(Node& node, int depth) {
-  TDICT_ASSIGN_OR_RETURN(TensorDict dict, TensorDict::Create(node.batch_size));
+  TDICT_RETURN_IF_ERROR(CountElements(node.batch_size).status());
   if (!node.names.empty() && node.names.size() != node.batch_size.size()) {
     return Invalid(node.names.size(), " names cannot name batch size ",
                    ShapeToString(node.batch_size));
   }
-  MemoryBackend& memory = *MemoryBackend::Of(dict);
-  if (std::count(node.names.begin(), node.names.end(), std::nullopt) <
+  if (std::count(node.names.begin(), node.names.end(), std::nullopt) ==
       std::ssize(node.names))
-    memory.names = std::move(node.names);
+    node.names.clear();
+  TensorDict dict(
+      std::make_shared<MemoryBackend>(node.batch_size, std::move(node.names)));
+  MemoryBackend& memory = *MemoryBackend::Of(dict);
   memory.Reserve(node.children.size());
   for (Node& child : node.children) {
     absl::StatusOr<Entry> entry = RebuildEntry(child, node.batch_size, depth);
@@ -169,8 +156,7 @@ absl::StatusOr<TensorDict> RebuildBranch(Node& node, int depth) {
   TDICT_ASSIGN_OR_RETURN(TensorDict dict, node.kind == Node::Kind::kStack
                                               ? RebuildStack(node, depth)
                                               : RebuildDict(node, depth));
-  dict.backend().locked = node.locked;
-  dict.backend().depth = depth;
+  dict.backend().SetOwnLock(node.locked);
   return dict;
 }
 
@@ -234,72 +220,47 @@ struct Packing {
   }
 };
 
-absl::Status CopyArray(const Array& array, const Storage& buffer,
-                       int64_t offset) {
-  const auto copy = [&](const Tensor& source, int64_t at) {
-    TDICT_ASSIGN_OR_RETURN(
-        const Tensor to,
-        Tensor::FromStorage(buffer, source.dtype(), source.shape(), at));
-    return to.Write(source);
-  };
-  const int64_t end = offset + array.nbytes();
-  std::fill_n(const_cast<std::byte*>(buffer.data()) + end,
-              RoundUp(end, kLeafAlignment) - end, std::byte{0});
-  if (array.tensor() != nullptr) return copy(*array.tensor(), offset);
-  constexpr int64_t kPiece = int64_t{16} << 20;
-  for (int64_t i = 0; i < array.CountPieces(kPiece); ++i) {
-    TDICT_ASSIGN_OR_RETURN(const Array::Piece piece,
-                           array.ReadPiece(i, kPiece));
-    TDICT_RETURN_IF_ERROR(copy(piece.tensor, offset + piece.byte_offset));
+absl::Status CopyTo(const Storage& buffer, int64_t offset,
+                    const Tensor& source) {
+  TDICT_ASSIGN_OR_RETURN(
+      const Tensor to,
+      Tensor::FromStorage(buffer, source.dtype(), source.shape(), offset));
+  return to.Write(source);
+}
+
+// Copies the arrays that are not in memory.
+absl::Status CopyPieces(const Packing& packing, const Storage& buffer) {
+  constexpr int64_t kPieceBytes = int64_t{16} << 20;
+  std::vector<const Array*> arrays;
+  std::vector<int64_t> offsets;
+  for (const Packing::Place& place : packing.places) {
+    if (place.node->array.tensor() != nullptr) continue;
+    arrays.push_back(&place.node->array);
+    offsets.push_back(place.offset);
   }
-  return absl::OkStatus();
+  return ForEachPiece(arrays, kPieceBytes, [&](size_t i, Piece piece) {
+    TDICT_ASSIGN_OR_RETURN(const Tensor source, arrays[i]->Read(piece));
+    return CopyTo(
+        buffer, offsets[i] + piece.first * ElementSize(source.dtype()), source);
+  });
 }
 
 }  // namespace
 
-Array::Array(TensorDict isolated, std::string name, DType dtype)
-    : source_(std::make_shared<Source>(
-          Source{std::move(isolated), std::move(name), dtype})) {}
-
-int64_t Array::nbytes() const {
-  return Product(shape()) * ElementSize(dtype());
+absl::StatusOr<TensorDict> ReadAhead(const TensorDict& dict) {
+  if (dict.backend().FileStarts().empty()) return TensorDict();
+  TDICT_ASSIGN_OR_RETURN(std::vector<Key> keys, dict.Keys());
+  std::erase_if(keys, [&](const Key& key) {
+    const EntryKind kind = dict.Describe(key).value_or(EntryInfo()).kind;
+    return kind != EntryKind::kNested && kind != EntryKind::kNonTensor;
+  });
+  if (keys.size() < 2) return TensorDict();
+  TDICT_ASSIGN_OR_RETURN(const TensorDict selected, dict.Select(keys));
+  return selected.Materialize();
 }
 
-absl::StatusOr<Tensor> Array::ReadAll() const {
-  return source_ ? source_->dict.GetTensor(source_->name) : tensor_;
-}
-
-int64_t Array::CountPieces(int64_t limit) const {
-  if (nbytes() <= limit || shape().empty()) return nbytes() > 0 ? 1 : 0;
-  const Cut cut(dtype(), shape(), limit);
-  return Product(Dims(shape()).first(cut.dim)) * cut.pieces_per_line;
-}
-
-absl::StatusOr<Array::Piece> Array::ReadPiece(int64_t index,
-                                              int64_t limit) const {
-  Piece piece{.byte_offset = 0};
-  if (nbytes() <= limit || shape().empty()) {
-    TDICT_ASSIGN_OR_RETURN(piece.tensor, ReadAll());
-    return piece;
-  }
-  const Cut cut(dtype(), shape(), limit);
-  const int64_t start = index % cut.pieces_per_line * cut.slices_per_piece;
-  int64_t line = index / cut.pieces_per_line;
-  piece.byte_offset = (line * shape()[cut.dim] + start) * cut.slice_bytes;
-  Window window{.origin = Shape(cut.dim + 1, start)};
-  window.axes.push_back(
-      {static_cast<int>(cut.dim),
-       std::min(cut.slices_per_piece, shape()[cut.dim] - start), 1});
-  for (size_t d = cut.dim; d-- > 0; line /= shape()[d])
-    window.origin[d] = line % shape()[d];
-  if (!source_) {
-    piece.tensor = ViewOf(tensor_, window);
-    return piece;
-  }
-  TDICT_ASSIGN_OR_RETURN(const TensorDict view,
-                         source_->dict.backend().View(window));
-  TDICT_ASSIGN_OR_RETURN(piece.tensor, view.GetTensor(source_->name));
-  return piece;
+absl::Status Outline(const Entry& entry, Node& node) {
+  return OutlineEntry(entry, 0, node);
 }
 
 absl::StatusOr<Node> Outline(const TensorDict& dict) {
@@ -329,8 +290,14 @@ absl::Status PackInto(
   TDICT_ASSIGN_OR_RETURN(const Storage buffer, allocate(packing.size));
   const auto copy = [&](int64_t i) {
     const Packing::Place& place = packing.places[i];
-    return place.is_alias ? absl::OkStatus()
-                          : CopyArray(place.node->array, buffer, place.offset);
+    if (place.is_alias) return absl::OkStatus();
+    const Array& array = place.node->array;
+    const int64_t end = place.offset + array.nbytes();
+    std::fill_n(const_cast<std::byte*>(buffer.data()) + end,
+                RoundUp(end, kLeafAlignment) - end, std::byte{0});
+    return array.tensor() != nullptr
+               ? CopyTo(buffer, place.offset, *array.tensor())
+               : absl::OkStatus();
   };
   // A large leaf is spread over the threads by its own copy, and small ones by
   // this loop.
@@ -340,6 +307,7 @@ absl::Status PackInto(
   if (many_small) TDICT_RETURN_IF_ERROR(ParallelTry(count, copy));
   for (int64_t i = 0; !many_small && i < count; ++i)
     TDICT_RETURN_IF_ERROR(copy(i));
+  TDICT_RETURN_IF_ERROR(CopyPieces(packing, buffer));
   for (const auto& [node, offset, is_alias] : packing.places) {
     TDICT_ASSIGN_OR_RETURN(Tensor packed,
                            Tensor::FromStorage(buffer, node->array.dtype(),

@@ -5,58 +5,18 @@
 #define TDICT_TENSORDICT_INTERNAL_OUTLINE_H_
 
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tdict/tensordict/internal/array.h"
 #include "tdict/tensordict/tensordict.h"
 
 namespace tdict::internal {
-
-// A dense array that is at hand, or that can be read piece by piece.
-class Array {
- public:
-  Array() = default;
-  explicit Array(Tensor tensor) : tensor_(std::move(tensor)) {}
-  // `isolated` is the result of Backend::Isolate(name).
-  Array(TensorDict isolated, std::string name, DType dtype);
-
-  DType dtype() const { return source_ ? source_->dtype : tensor_.dtype(); }
-  const Shape& shape() const {
-    return source_ ? source_->dict.batch_size() : tensor_.shape();
-  }
-  int64_t nbytes() const;
-
-  // Null unless it is at hand.
-  const Tensor* tensor() const { return source_ ? nullptr : &tensor_; }
-
-  absl::StatusOr<Tensor> ReadAll() const;
-
-  // The array cut into consecutive runs of its row-major bytes, of at most
-  // about `limit` each.
-  int64_t CountPieces(int64_t limit) const;
-  struct Piece {
-    int64_t byte_offset;
-    Tensor tensor;  // With any strides.
-  };
-  absl::StatusOr<Piece> ReadPiece(int64_t index, int64_t limit) const;
-
- private:
-  struct Source {
-    TensorDict dict;
-    std::string name;
-    DType dtype;
-  };
-
-  Tensor tensor_;
-  std::shared_ptr<const Source> source_;
-};
 
 struct Node {
   enum class Kind : uint8_t {
@@ -89,8 +49,15 @@ struct Node {
 // read.
 absl::StatusOr<Node> Outline(const TensorDict& dict);
 
+// The nested and non-tensor leaves of a dict that lies in several files, read
+// in one pass over those. Empty for any other dict.
+absl::StatusOr<TensorDict> ReadAhead(const TensorDict& dict);
+
+// Makes `node`, whose name stays, stand for `entry`.
+absl::Status Outline(const Entry& entry, Node& node);
+
 // Checks everything that Set() would, and that no name repeats. `root` is a
-// branch, and every Array is at hand.
+// branch, and every Array is in memory.
 absl::StatusOr<TensorDict> Rebuild(Node root);
 
 // Calls `visit` with each node below and including `root`, parents first, and

@@ -28,6 +28,7 @@ ABSEIL = {
     "strings:cord": "cord",
     "strings:str_format": "str_format",
     "strings:strings": "ascii escaping match numbers str_cat str_join str_replace str_split strip",
+    "synchronization:synchronization": "notification",
     "time:time": "clock time",
     "types:span": "span",
 }

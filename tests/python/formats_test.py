@@ -197,7 +197,7 @@ class FormatsTest(unittest.TestCase):
         np.savez(path, s=[["é🙂", ""]], o=np.array([{}]), r=np.zeros(1, "i4,f4"))
         entries = manifest(path)["entries"]
         self.assertEqual(entries["s"]["value"], [["é🙂", ""]])
-        self.assertEqual([entries[k]["kind"] for k in "or"], ["opaque", "opaque"])
+        self.assertEqual([entries[k]["kind"] for k in "or"], ["opaque", "dict"])
 
     def test_a_torch_save_file_gets_advice(self):
         torch.save({"x": torch.ones(1)}, self.dir / "model.pt")

@@ -21,11 +21,15 @@ absl::StatusOr<std::string> List(const Arguments& arguments) {
       const int64_t depth,
       arguments.Integer("depth", std::numeric_limits<int64_t>::max()));
   TDICT_ASSIGN_OR_RETURN(const Format format, DetectFormat(arguments.Path(0)));
-  TDICT_ASSIGN_OR_RETURN(const Entry root, OpenPath(arguments.Path(0)));
+  const bool checksums = arguments.Has("checksum");
+  TDICT_ASSIGN_OR_RETURN(
+      const Entry root,
+      OpenPath(arguments.Path(0),
+               checksums ? Purpose::kStored : Purpose::kListing));
   TDICT_ASSIGN_OR_RETURN(const Place place, Locate(root, arguments.Operand(1)));
 
   ProgressBar bar("reading", ProgressBar::Work::kReading);
-  const bool checksums = arguments.Has("checksum");
+
   const int64_t total = checksums ? DenseBytes(place) : 0;
   int64_t done = 0;
   const Listing listing{

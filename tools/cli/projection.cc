@@ -16,8 +16,8 @@
 #include "tdict/tensor/internal/window.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
+#include "tdict/tensordict/internal/key_table.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
-#include "tdict/tensordict/internal/memory_backend.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tools/cli/notation.h"
 
@@ -38,9 +38,8 @@ class Projected final : public Backend {
   };
 
   Projected(Shape its_batch_size, DimNames its_names, std::vector<Part> parts)
-      : Backend(Kind::kOther, std::move(its_batch_size)),
+      : Backend(kCapabilities, std::move(its_batch_size), std::move(its_names)),
         parts_(std::move(parts)) {
-    names = std::move(its_names);
     for (const Part& part : parts_) table_.Append(part.name);
   }
 
@@ -74,8 +73,8 @@ class Projected final : public Backend {
       TDICT_ASSIGN_OR_RETURN(part.holder, part.holder.backend().View(window));
     }
     return TensorDict(std::make_shared<Projected>(
-        window.Extended(batch_size).shape(), internal::ViewNames(names, window),
-        std::move(parts)));
+        window.Extended(batch_size()).shape(),
+        internal::ViewNames(names(), window), std::move(parts)));
   }
 
   absl::StatusOr<TensorDict> Isolate(std::string_view name) const override {
@@ -98,7 +97,7 @@ class Projected final : public Backend {
       kept.push_back({part.name, std::move(holder), part.dtype});
     }
     return TensorDict(
-        std::make_shared<Projected>(batch_size, names, std::move(kept)));
+        std::make_shared<Projected>(batch_size(), names(), std::move(kept)));
   }
 
   absl::StatusOr<TensorDict> Gather(const internal::Rows& rows) const override {
@@ -108,8 +107,8 @@ class Projected final : public Backend {
     }
     return TensorDict(
                std::make_shared<Projected>(
-                   internal::WithSize(batch_size, rows.dim(), rows.size()),
-                   names, std::move(parts)))
+                   internal::WithSize(batch_size(), rows.dim(), rows.size()),
+                   names(), std::move(parts)))
         .Materialize();
   }
 
@@ -129,10 +128,15 @@ class Projected final : public Backend {
                      Phase /*phase*/) const override {
     return ReadOnly();
   }
-  void SetLocked(bool now_locked) override { locked = now_locked; }
+  std::vector<int64_t> FileStarts() const override {
+    return parts_.empty() ? std::vector<int64_t>()
+                          : parts_[0].holder.backend().FileStarts();
+  }
   absl::Status Flush() const override { return absl::OkStatus(); }
 
  private:
+  static constexpr internal::Capabilities kCapabilities = {};
+
   static absl::Status ReadOnly() {
     return internal::Precondition("a projection is read-only");
   }
@@ -156,7 +160,7 @@ absl::StatusOr<TensorDict> HolderOf(const TensorDict& dict, const Key& key,
                                     const Projection& projection) {
   const std::string& name = key.names().back();
   if (info.kind == EntryKind::kTensor) return dict.backend().Isolate(name);
-  const bool in_memory = internal::MemoryBackend::Of(dict) != nullptr;
+  const bool in_memory = !dict.backend().capabilities().get_copies;
   if (info.kind != EntryKind::kDict && !in_memory &&
       batch_size == dict.batch_size())
     return dict.Select({Key(name)});
@@ -199,7 +203,7 @@ absl::StatusOr<TensorDict> ProjectAt(const TensorDict& dict, const Key& prefix,
   for (const auto& [name, holder] : projection.added)
     parts.push_back({name, holder, std::nullopt});
   return TensorDict(std::make_shared<Projected>(
-      batch_size, dict.backend().names, std::move(parts)));
+      batch_size, dict.backend().names(), std::move(parts)));
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
+#include "tdict/io/internal/same_files.h"
 #include "tdict/io/io.h"
 #include "tdict/persistent/h5_dict.h"
 #include "tdict/serialization/safetensors.h"
@@ -40,7 +41,8 @@ bool HasSideData(const Entry& root, const std::filesystem::path& path) {
     return std::ranges::any_of(
         *metadata.As<Value::Object>(),
         [](const auto& member) {  // Every writer adds "format".
-          return !member.first.starts_with("tdict") && member.first != "format";
+          return !member.first.starts_with("tdict") &&
+                 member.first != "format" && member.first != "tensordict";
         });
   }
   if (!GetH5Attributes(*dict).ok()) return false;
@@ -111,11 +113,19 @@ absl::StatusOr<TensorDict> Join(const Arguments& arguments, int64_t count) {
   LazyConcatOptions options;
   options.labels.assign(arguments.operands().begin(),
                         arguments.operands().end() - 1);
+  std::vector<std::filesystem::path> paths(count);
+  for (size_t i = 0; i < paths.size(); ++i) paths[i] = arguments.Path(i);
   TDICT_ASSIGN_OR_RETURN(
       const TensorDict joined,
       LazyConcat(
           count,
-          [arguments](int64_t i) { return OpenSource(arguments, i, true); },
+          [arguments, same = internal::SameFiles(paths, /*written=*/false)](
+              int64_t i) -> absl::StatusOr<TensorDict> {
+            TDICT_ASSIGN_OR_RETURN(TensorDict source,
+                                   OpenSource(arguments, i, true));
+            TDICT_RETURN_IF_ERROR(same.Check(i));
+            return source;
+          },
           options));
   const std::string name(arguments.Last("episode-key").value_or("episode"));
   if (joined.Contains(name))

@@ -142,7 +142,8 @@ class Viewer {
 };
 
 absl::StatusOr<std::string> Text(const Arguments& arguments) {
-  TDICT_ASSIGN_OR_RETURN(const Entry root, OpenPath(arguments.Path(0)));
+  TDICT_ASSIGN_OR_RETURN(const Entry root,
+                         OpenPath(arguments.Path(0), Purpose::kStored));
   // A bare tensor has no key, so its index may stand in the place of one.
   const bool keyless = root.kind() != EntryKind::kDict &&
                        arguments.operands().size() == 2 &&

@@ -23,6 +23,7 @@
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tools/cli/command.h"
 #include "tdict/tools/cli/notation.h"
+#include "tdict/tools/cli/replay_rows.h"
 
 namespace tdict::cli {
 
@@ -38,8 +39,13 @@ absl::StatusOr<internal::Array> Place::AsArray() const {
   return internal::Array(std::move(isolated), name, info.dtype);
 }
 
-absl::StatusOr<Entry> OpenPath(const std::filesystem::path& path) {
-  absl::StatusOr<Entry> root = Open(path);
+absl::StatusOr<Entry> OpenPath(const std::filesystem::path& path,
+                               Purpose purpose) {
+  const bool rows = purpose == Purpose::kRows;
+  if (rows && IsReplayBuffer(path)) return OpenWrittenRows(path);
+  absl::StatusOr<Entry> root = purpose == Purpose::kListing
+                                   ? internal::OpenToList(path)
+                                   : Open(path, {.oldest_first = rows});
   if (!absl::IsFailedPrecondition(root.status()) || !IsTorchRlStorage(path))
     return root;
   absl::StatusOr<TensorDict> whole = OpenDirectory(path);
@@ -88,20 +94,17 @@ absl::StatusOr<Place> Locate(const Entry& root, std::string_view key) {
 absl::Status ForEachPiece(
     absl::Span<const internal::Array> arrays,
     absl::FunctionRef<absl::Status(absl::Span<const Tensor>)> visit) {
-  const auto limit = [](const internal::Array& array) {
-    return ElementSize(array.dtype()) << 20;
-  };
   std::vector<Tensor> pieces(arrays.size());
-  for (int64_t i = 0; i < arrays[0].CountPieces(limit(arrays[0])); ++i) {
-    for (size_t k = 0; k < arrays.size(); ++k) {
-      TDICT_ASSIGN_OR_RETURN(const internal::Array::Piece piece,
-                             arrays[k].ReadPiece(i, limit(arrays[k])));
-      TDICT_ASSIGN_OR_RETURN(const Tensor dense, piece.tensor.Contiguous());
-      TDICT_ASSIGN_OR_RETURN(pieces[k], dense.View({dense.numel()}));
-    }
-    TDICT_RETURN_IF_ERROR(visit(pieces));
-  }
-  return absl::OkStatus();
+  return internal::ForEachPiece(
+      {arrays.data()}, ElementSize(arrays[0].dtype()) << 20,
+      [&](size_t, internal::Piece piece) {
+        for (size_t k = 0; k < arrays.size(); ++k) {
+          TDICT_ASSIGN_OR_RETURN(const Tensor read, arrays[k].Read(piece));
+          TDICT_ASSIGN_OR_RETURN(const Tensor dense, read.Contiguous());
+          TDICT_ASSIGN_OR_RETURN(pieces[k], dense.View({piece.count}));
+        }
+        return visit(pieces);
+      });
 }
 
 absl::Status ForEachPiece(

@@ -31,9 +31,20 @@ struct Place {
   std::string name;
 };
 
-// Open(), but that a TorchRL checkpoint of uncertain length opens whole, with a
-// warning.
-absl::StatusOr<Entry> OpenPath(const std::filesystem::path& path);
+// What a command wants of a path.
+enum class Purpose : uint8_t {
+  // The keys, dtypes and shapes. Dense leaves may be zeros.
+  kListing,
+  // The data as it is stored.
+  kStored,
+  // The data, and of a ring of rows only those that were written, oldest first.
+  kRows,
+};
+
+// Open(), except that a TorchRL checkpoint of uncertain length opens whole,
+// with a warning.
+absl::StatusOr<Entry> OpenPath(const std::filesystem::path& path,
+                               Purpose purpose = Purpose::kRows);
 
 // The entry of `root` at a key as ParseKey() reads it. The members of a lazy
 // stack go by their numbers.

@@ -16,6 +16,7 @@
 #include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tools/cli/manifest.h"
 #include "tdict/tools/cli/progress.h"
@@ -91,6 +92,10 @@ class Table {
     if (info.kind == EntryKind::kTensor) {
       row.bytes =
           static_cast<double>(internal::Product(info.shape)) * element_size;
+    } else if (!IsWorthReading(parent, info, indent)) {
+      row.type = info.kind == EntryKind::kNested
+                     ? "nested " + row.type
+                     : "values" + ShapeToString(info.shape);
     } else {
       TDICT_ASSIGN_OR_RETURN(const Entry entry, parent.Get(key));
       if (const auto* child = entry.As<TensorDict>())
@@ -138,6 +143,19 @@ class Table {
   }
 
  private:
+  // Whether to get an entry that is not dense, for its size or its first
+  // values.
+  bool IsWorthReading(const TensorDict& parent, const EntryInfo& info,
+                      const std::string& indent) const {
+    constexpr int64_t kMostValues = 1 << 16;
+    if (!parent.backend().capabilities().get_copies ||
+        info.kind == EntryKind::kDict)
+      return true;
+    if (!IsListed(indent)) return false;
+    if (info.kind == EntryKind::kNested) return listing_.checksums;
+    return internal::Product(info.shape) <= kMostValues;
+  }
+
   // Each level is indented by two. What lies too deep still counts in the
   // sizes.
   bool IsListed(const std::string& indent) const {

@@ -1,6 +1,5 @@
 #include "tdict/tools/cli/unsupported.h"
 
-#include <cerrno>
 #include <cstdint>
 #include <cstdlib>
 #include <filesystem>
@@ -17,7 +16,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/memmap/internal/file.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/lazy_stack.h"
@@ -131,10 +130,11 @@ absl::StatusOr<std::vector<Unsupported>> FindUnsupported(const TensorDict& dict,
   std::error_code ignored;
   std::string scratch =
       std::filesystem::temp_directory_path(ignored) / "tdict-XXXXXX";
-  if (mkdtemp(scratch.data()) == nullptr)
-    return internal::ErrnoError(errno, "create", scratch);
+  TDICT_RETURN_IF_ERROR(internal::Perform("create", scratch, [&] {
+    return mkdtemp(scratch.data()) != nullptr ? 0 : -1;
+  }));
   const absl::Cleanup remove = [&] {
-    std::filesystem::remove_all(scratch, ignored);
+    internal::RemoveTree(scratch).IgnoreError();
   };
   Prober prober(format, scratch);
   TDICT_RETURN_IF_ERROR(prober.Visit(dict, {}));

@@ -40,7 +40,7 @@ class Printer {
     }
     // One read of a few elements costs about what one read of a single one
     // does.
-    if (view.backend().kind != internal::Backend::Kind::kMemory &&
+    if (view.backend().capabilities().get_copies &&
         internal::Product(view.batch_size()) <= 1 << 16) {
       TDICT_ASSIGN_OR_RETURN(view, view.Materialize());
     }
