@@ -129,10 +129,10 @@ absl::StatusOr<Verification> Conclude(Verification result,
                                       absl::StatusOr<Node> root,
                                       std::string_view path) {
   if (result.differing.empty()) {
+    TDICT_ASSIGN_OR_RETURN(Node node,
+                           Annotate(std::move(root), Printable(path)));
     TDICT_RETURN_IF_ERROR(
-        Annotate(root.ok() ? FinishOpening(std::move(*root), {}).status()
-                           : root.status(),
-                 Printable(path)));
+        Annotate(FinishOpening(std::move(node), {}).status(), Printable(path)));
   }
   return result;
 }
