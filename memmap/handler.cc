@@ -16,9 +16,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "tdict/memmap/internal/file.h"
-#include "tdict/tensor/internal/cgroup.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/file.h"
+#include "tdict/base/internal/threads/cgroup.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict {

@@ -18,9 +18,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/replacement.h"
 #include "tdict/memmap/internal/mapping.h"
-#include "tdict/memmap/internal/replacement.h"
-#include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 

@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "tdict/memmap/internal/file.h"
+#include "tdict/base/internal/files/file.h"
 #include "tdict/tensor/ops.h"
 #include "tdict/testing/matchers.h"
 #include "tdict/testing/process.h"

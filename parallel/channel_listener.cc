@@ -16,10 +16,10 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
-#include "tdict/memmap/internal/file.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/file.h"
 #include "tdict/parallel/channel.h"
-#include "tdict/parallel/internal/packet.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/parallel/internal/channel/packet.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict {

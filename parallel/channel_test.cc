@@ -25,7 +25,7 @@
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
 #include "tdict/memmap/memmap_tensor.h"
-#include "tdict/parallel/internal/packet.h"
+#include "tdict/parallel/internal/channel/packet.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tensordict/ops.h"
 #include "tdict/tensordict/share.h"

@@ -16,10 +16,10 @@
 #include "absl/debugging/leak_check.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tdict/parallel/internal/batch_maker.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/threads/thread.h"
+#include "tdict/parallel/internal/loader/batch_maker.h"
 #include "tdict/tensor/internal/layout.h"
-#include "tdict/tensor/internal/thread.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensor/threads.h"
 

@@ -9,11 +9,11 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tdict/parallel/internal/job.h"
-#include "tdict/parallel/internal/worker_processes.h"
-#include "tdict/parallel/internal/worker_protocol.h"
-#include "tdict/parallel/internal/worker_threads.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/parallel/internal/map/job.h"
+#include "tdict/parallel/internal/map/worker_processes.h"
+#include "tdict/parallel/internal/map/worker_protocol.h"
+#include "tdict/parallel/internal/map/worker_threads.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensor/threads.h"
 

@@ -8,9 +8,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "tdict/parallel/internal/mpi_dict.h"
-#include "tdict/parallel/internal/mpi_transfer.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/parallel/internal/mpi/mpi_dict.h"
+#include "tdict/parallel/internal/mpi/mpi_transfer.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::mpi {

@@ -13,7 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "gtest/gtest.h"
-#include "tdict/persistent/internal/h5_location.h"
+#include "tdict/persistent/internal/hdf5/dict/h5_location.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tensordict/ops.h"
 #include "tdict/testing/conformance.h"

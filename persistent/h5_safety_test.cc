@@ -18,7 +18,7 @@
 
 #include "absl/status/status.h"
 #include "gtest/gtest.h"
-#include "tdict/memmap/internal/file.h"
+#include "tdict/base/internal/files/file.h"
 #include "tdict/persistent/h5_dict.h"
 #include "tdict/testing/dicts.h"
 #include "tdict/testing/matchers.h"

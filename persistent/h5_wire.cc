@@ -6,13 +6,13 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tdict/memmap/internal/file.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/file.h"
 #include "tdict/persistent/h5_dict.h"
-#include "tdict/persistent/internal/h5_backend.h"
-#include "tdict/persistent/internal/h5_location.h"
-#include "tdict/serialization/internal/wire_fields.h"
+#include "tdict/persistent/internal/hdf5/dict/h5_backend.h"
+#include "tdict/persistent/internal/hdf5/dict/h5_location.h"
+#include "tdict/serialization/internal/wire/wire_fields.h"
 #include "tdict/serialization/wire.pb.h"
-#include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/window.h"
 #include "tdict/tensor/status_macros.h"
 

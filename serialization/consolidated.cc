@@ -10,10 +10,10 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
-#include "tdict/tensordict/internal/outline.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict {
 namespace {

@@ -9,9 +9,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "tdict/memmap/internal/path_lock.h"
-#include "tdict/serialization/internal/consolidated_format.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/path_lock.h"
+#include "tdict/serialization/internal/consolidated/consolidated_format.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 

@@ -6,9 +6,9 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "tdict/serialization/internal/wire_decoder.h"
-#include "tdict/serialization/internal/wire_encoder.h"
-#include "tdict/serialization/internal/wire_frame.h"
+#include "tdict/serialization/internal/wire/wire_decoder.h"
+#include "tdict/serialization/internal/wire/wire_encoder.h"
+#include "tdict/serialization/internal/wire/wire_frame.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 

@@ -7,7 +7,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/strip.h"
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
 
 namespace tdict {
 namespace {

@@ -9,7 +9,7 @@
 #include <variant>
 
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/cxx20.h"
+#include "tdict/base/internal/cxx20.h"
 
 namespace tdict {
 

@@ -8,8 +8,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tdict/tensor/internal/cast.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/tensor/internal/kernels/cast.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/ops.h"
 #include "tdict/tensor/status_macros.h"

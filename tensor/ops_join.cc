@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
 #include "tdict/tensor/internal/join.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/ops.h"

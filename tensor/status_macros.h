@@ -6,7 +6,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "tdict/tensor/internal/cxx20.h"
+#include "tdict/base/internal/cxx20.h"
 
 // Returns from the enclosing function unless the absl::Status is OK.
 #define TDICT_RETURN_IF_ERROR(...)                                       \

@@ -15,9 +15,9 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/errors.h"
 #include "tdict/tensor/internal/allocator.h"
-#include "tdict/tensor/internal/errors.h"
-#include "tdict/tensor/internal/strided_copy.h"
+#include "tdict/tensor/internal/kernels/strided_copy.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict {

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
-#include "tdict/tensor/internal/errors.h"
-#include "tdict/tensor/internal/strided_copy.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/tensor/internal/kernels/strided_copy.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 

@@ -1,6 +1,6 @@
 #include "tdict/tensor/threads.h"
 
-#include "tdict/tensor/internal/thread_pool.h"
+#include "tdict/base/internal/threads/thread_pool.h"
 
 namespace tdict {
 

@@ -19,7 +19,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
-#include "tdict/tensor/internal/thread_pool.h"
+#include "tdict/base/internal/threads/thread_pool.h"
 #include "tdict/tensor/tensor.h"
 #include "tdict/testing/matchers.h"
 

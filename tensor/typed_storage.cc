@@ -8,8 +8,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/errors.h"
-#include "tdict/tensor/internal/strided_copy.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/tensor/internal/kernels/strided_copy.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict {

@@ -11,8 +11,8 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/tensor/status_macros.h"
-#include "tdict/tensordict/internal/concat_members.h"
-#include "tdict/tensordict/internal/lazy_concat_backend.h"
+#include "tdict/tensordict/internal/backends/concat_members.h"
+#include "tdict/tensordict/internal/backends/lazy_concat_backend.h"
 
 namespace tdict {
 namespace {

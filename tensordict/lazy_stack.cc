@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"

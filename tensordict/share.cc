@@ -8,7 +8,7 @@
 #include "tdict/memmap/memmap_tensor.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/memory_backend.h"
-#include "tdict/tensordict/internal/outline.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict {
 

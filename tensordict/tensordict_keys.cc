@@ -12,7 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"

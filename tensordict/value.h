@@ -10,7 +10,7 @@
 #include <variant>
 #include <vector>
 
-#include "tdict/tensor/internal/cxx20.h"
+#include "tdict/base/internal/cxx20.h"
 
 namespace tdict {
 

@@ -11,8 +11,8 @@
 #include <filesystem>
 #include <string_view>
 
+#include "tdict/base/internal/files/file.h"
 #include "tdict/io/io.h"
-#include "tdict/memmap/internal/file.h"
 #include "tdict/parallel/replay_buffer.h"
 #include "tdict/persistent/h5_dict.h"
 #include "tdict/testing/formats.h"

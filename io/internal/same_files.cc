@@ -8,8 +8,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tdict/serialization/internal/tree_meta.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/serialization/internal/directory/tree_meta.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {

@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tdict/memmap/internal/file.h"
+#include "tdict/base/internal/files/file.h"
 
 namespace tdict::internal {
 

@@ -19,9 +19,9 @@
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/threads/thread_pool.h"
 #include "tdict/tensor/internal/layout.h"
-#include "tdict/tensor/internal/thread_pool.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {

@@ -10,8 +10,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tdict/base/internal/files/file.h"
 #include "tdict/memmap/handler.h"
-#include "tdict/memmap/internal/file.h"
 #include "tdict/memmap/map_options.h"
 
 namespace tdict::internal {

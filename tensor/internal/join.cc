@@ -8,10 +8,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/errors.h"
-#include "tdict/tensor/internal/strided_copy.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/threads/thread_pool.h"
+#include "tdict/tensor/internal/kernels/strided_copy.h"
 #include "tdict/tensor/internal/tensor_access.h"
-#include "tdict/tensor/internal/thread_pool.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {

@@ -13,7 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {

@@ -14,7 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/runs.h"
+#include "tdict/tensor/internal/kernels/runs.h"
 #include "tdict/tensor/internal/window.h"
 #include "tdict/tensor/tensor.h"
 

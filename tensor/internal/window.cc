@@ -12,7 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 

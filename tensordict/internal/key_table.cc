@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "absl/hash/hash.h"
-#include "tdict/tensor/internal/cxx20.h"
+#include "tdict/base/internal/cxx20.h"
 
 namespace tdict::internal {
 

@@ -13,7 +13,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"

@@ -13,8 +13,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tdict/base/internal/errors.h"
 #include "tdict/memmap/memmap_tensor.h"
-#include "tdict/tensor/internal/errors.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 

@@ -15,7 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
-#include "tdict/memmap/internal/file.h"
+#include "tdict/base/internal/files/file.h"
 #include "tdict/serialization/archive.h"
 #include "tdict/serialization/consolidated_file.h"
 #include "tdict/serialization/directory.h"
@@ -23,7 +23,7 @@
 #include "tdict/serialization/safetensors.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/ops.h"
-#include "tdict/tensordict/internal/outline.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict::fuzz {
 namespace {

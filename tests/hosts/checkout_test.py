@@ -95,7 +95,7 @@ class CheckoutTest(SourcesTest):
         for file in silent:
             result = subprocess.run([*compiler, *paths, file], capture_output=True, check=False)
             with self.subTest(file=str(file.relative_to(self.sources))):
-                self.assertEqual(result.returncode, 0, "include tdict/tensor/internal/cxx20.h")
+                self.assertEqual(result.returncode, 0, "include tdict/base/internal/cxx20.h")
 
     def test_without_mpi_a_full_build_skips_what_needs_it(self) -> None:
         # No command line changes, so an ordinary build has filled the disk cache for this one.

@@ -128,11 +128,11 @@ class Host(SourcesTest):
 
     def test_internal_targets_are_hidden(self) -> None:
         packages = " + ".join(f"@tdict//{layer}/..." for layer in layers(self.sources))
-        internal = f'filter("[:/]internal[:/]", {packages}) + @tdict//tools/cli:all'
+        internal = f'filter("[:/]internal[:/]", {packages}) + @tdict//tools/cli/...'
         # Without GoogleTest, a test fails before its visibility is looked at.
         query = f'attr(testonly, 0, kind("cc_", {internal}))'
         hidden = {"//" + label.split("//")[1] for label in self.bazel.labels("query", query)}
-        self.assertIn("//tensor:internal/errors", hidden)
+        self.assertIn("//tensor/internal:layout", hidden)
         labels = [f"@tdict{label}" for label in [*hidden, "//tensor:tensor"]]
         probe = f'filegroup(name = "probe", srcs = {labels})'
         write(self.workspace, {"probe/BUILD.bazel": probe})

@@ -16,7 +16,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
-#include "tdict/memmap/internal/file.h"
+#include "tdict/base/internal/files/file.h"
 #include "tdict/serialization/directory.h"
 #include "tdict/testing/dicts.h"
 #include "tdict/testing/matchers.h"

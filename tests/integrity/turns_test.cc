@@ -18,7 +18,7 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
-#include "tdict/memmap/internal/file.h"
+#include "tdict/base/internal/files/file.h"
 #include "tdict/persistent/h5_dict.h"
 #include "tdict/serialization/directory.h"
 #include "tdict/tensor/status_macros.h"

@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "tdict/persistent/h5_dict.h"
-#include "tdict/serialization/internal/json.h"
+#include "tdict/serialization/internal/common/json.h"
 #include "tdict/testing/dicts.h"
 #include "tdict/testing/matchers.h"
 

@@ -14,7 +14,7 @@
 #include "absl/strings/str_replace.h"
 #include "absl/strings/str_split.h"
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/base/internal/errors.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::cli {

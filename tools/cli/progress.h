@@ -8,8 +8,8 @@
 
 #include "absl/status/status.h"
 #include "absl/synchronization/notification.h"
+#include "tdict/base/internal/threads/thread.h"
 #include "tdict/serialization/options.h"
-#include "tdict/tensor/internal/thread.h"
 
 namespace tdict::cli {
 

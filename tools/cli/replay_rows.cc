@@ -7,11 +7,11 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "tdict/memmap/internal/file.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/file.h"
 #include "tdict/parallel/replay_buffer.h"
 #include "tdict/serialization/consolidated.h"
-#include "tdict/serialization/internal/tree_contents.h"
-#include "tdict/tensor/internal/errors.h"
+#include "tdict/serialization/internal/directory/tree_contents.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/lazy_concat.h"
 

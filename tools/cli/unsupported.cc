@@ -16,7 +16,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
-#include "tdict/memmap/internal/file.h"
+#include "tdict/base/internal/files/file.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/lazy_stack.h"

@@ -1,0 +1,256 @@
+#include "tdict/parallel/internal/replay/replay_control.h"
+
+#include <linux/futex.h>
+#include <sched.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <ctime>
+#include <limits>
+#include <memory>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/memmap/internal/mapping.h"
+#include "tdict/tensor/status_macros.h"
+
+namespace tdict::internal {
+
+// What writers change has cache lines of its own.
+struct ReplayControl::Header {
+  std::array<char, 8> magic;
+  uint32_t version;
+  uint32_t overwrites;
+  int64_t capacity;
+  alignas(64) uint64_t next_id;
+  int64_t admitted;  // Counted only if the buffer does not overwrite.
+  alignas(64) uint32_t announcements;
+  uint32_t writers;
+  alignas(64) std::array<char, 64> unused;
+};
+
+namespace {
+
+constexpr std::array<char, 8> kMagic = {'T', 'D', 'I', 'C', 'T', '-', 'R', 'B'};
+constexpr uint32_t kVersion = 1;
+constexpr int64_t kMaxCapacity = int64_t{1} << 40;
+// No run reaches it, and sums of ids cannot overflow below it.
+constexpr uint64_t kIdLimit = uint64_t{1} << 62;
+
+// A writer makes the system call that wakes readers at most once in a tick.
+constexpr std::chrono::microseconds kTick(512);
+// Nobody announces that a writer has died.
+constexpr std::chrono::milliseconds kLongestSleep(100);
+
+static_assert(std::atomic_ref<uint64_t>::is_always_lock_free);
+
+uint32_t LapOf(uint64_t stamp) { return stamp >> 32; }
+
+}  // namespace
+
+absl::StatusOr<ReplayControl::Initial> ReplayControl::InitialFor(
+    int64_t capacity, bool overwrites) {
+  static_assert(sizeof(Header) == 256 && sizeof(Slot) == 16);
+  if (capacity < 1 || capacity > kMaxCapacity)
+    return Invalid("the capacity is ", capacity, ", but must be from 1 to ",
+                   kMaxCapacity);
+  const Header header{kMagic, kVersion, uint32_t{overwrites}, capacity};
+  return Initial{std::string(reinterpret_cast<const char*>(&header),
+                             offsetof(Header, capacity) + sizeof(capacity)),
+                 int64_t{sizeof(Header)} + capacity * int64_t{sizeof(Slot)}};
+}
+
+absl::StatusOr<std::unique_ptr<ReplayControl>> ReplayControl::Attach(
+    Storage storage, File file) {
+  const auto* header = reinterpret_cast<const Header*>(storage.data());
+  if (storage.size() < int64_t{sizeof(Header)} || header->magic != kMagic)
+    return DataLoss(Printable(file.path()),
+                    " is not the control data of a replay buffer");
+  if (header->version != kVersion)
+    return Unimplemented(Printable(file.path()), " has version ",
+                         header->version, ", and this release reads version ",
+                         kVersion);
+  auto control =
+      std::make_unique<ReplayControl>(std::move(storage), std::move(file));
+  const absl::StatusOr<Initial> expected = InitialFor(control->capacity_, true);
+  if (!expected.ok() || expected->size != control->storage_.size() ||
+      std::atomic_ref(control->header_->next_id).load() >= kIdLimit) {
+    return DataLoss("the control data of the replay buffer is damaged: it has ",
+                    control->storage_.size(), " bytes for a capacity of ",
+                    control->capacity_);
+  }
+  return control;
+}
+
+ReplayControl::ReplayControl(Storage storage, File file)
+    : storage_(std::move(storage)),
+      header_(
+          reinterpret_cast<Header*>(const_cast<std::byte*>(storage_.data()))),
+      slots_(reinterpret_cast<Slot*>(header_ + 1)),
+      capacity_(header_->capacity),
+      overwrites_(header_->overwrites != 0),
+
+      lease_(std::move(file)) {}
+
+int64_t ReplayControl::NextId() const {
+  return static_cast<int64_t>(
+      std::atomic_ref(header_->next_id).load(std::memory_order_acquire) %
+      kIdLimit);
+}
+
+absl::Status ReplayControl::Admit(int64_t count) {
+  if (lease_.number() == 0) {
+    TDICT_RETURN_IF_ERROR(lease_.Acquire([&] {
+      return kFull + 1 +
+             std::atomic_ref(header_->writers).fetch_add(1) %
+                 (kLapped - kFull - 1);
+    }));
+    // A save may have replaced the buffer just before the lease was taken.
+    TDICT_RETURN_IF_ERROR(CheckNotDeleted());
+  }
+  if (overwrites_) return absl::OkStatus();
+  const std::atomic_ref admitted(header_->admitted);
+  for (int64_t taken = admitted.load();
+       taken >= 0 && count <= capacity_ - taken;) {
+    if (admitted.compare_exchange_weak(taken, taken + count))
+      return absl::OkStatus();
+  }
+  return Exhausted("the replay buffer of ", capacity_, " rows has no room for ",
+                   count, " more");
+}
+
+// The stamp changes before the id is given out, and whoever finds it changed
+// gives the id out. So there is no moment at which a writer's death leaves an
+// id whose fate cannot be told.
+ReplayControl::Ticket ReplayControl::Claim(int64_t previous) {
+  while (true) {
+    const Ticket ticket = TicketOf(NextId());
+    const std::atomic_ref stamp(slots_[ticket.slot].stamp);
+    uint64_t old = stamp.load(std::memory_order_acquire);
+    if (NextId() != ticket.id) continue;
+
+    bool claimed = false;
+    if (LapOf(old) != ticket.lap) {
+      // A writer of an earlier lap may still be in the slot, and tear any row
+      // put there.
+      const uint32_t writer = static_cast<uint32_t>(old) & ~kLapped;
+      claimed = writer <= kFull || !lease_.IsAlive(writer);
+      if (!stamp.compare_exchange_strong(
+              old,
+              Stamp(ticket.lap, claimed ? lease_.number() : writer | kLapped)))
+        continue;
+    }
+    auto expected = static_cast<uint64_t>(ticket.id);
+    std::atomic_ref(header_->next_id)
+        .compare_exchange_strong(expected, (expected + 1) % kIdLimit);
+    if (claimed) {
+      // Whoever sees a byte of the new row must also see the new stamp and id.
+      std::atomic_thread_fence(std::memory_order_release);
+      std::atomic_ref(slots_[ticket.slot].previous)
+          .store(previous, std::memory_order_relaxed);
+      return ticket;
+    }
+    if (LapOf(old) != ticket.lap) sched_yield();
+  }
+}
+
+void ReplayControl::Commit(const Ticket& ticket) {
+  const std::atomic_ref stamp(slots_[ticket.slot].stamp);
+  uint64_t old = Stamp(ticket.lap, lease_.number());
+  if (stamp.compare_exchange_strong(old, Stamp(ticket.lap, kFull))) return;
+  // The others have gone all the way round, so the row is already too old to
+  // keep.
+  while (static_cast<uint32_t>(old) == (lease_.number() | kLapped) &&
+         !stamp.compare_exchange_weak(old, Stamp(LapOf(old), kVoid))) {
+  }
+}
+
+// A reader cannot say that it waits, since it may be unable to write.
+absl::Status ReplayControl::Announce() {
+  const int64_t tick =
+      std::chrono::steady_clock::now().time_since_epoch() / kTick;
+  if (announced_tick_.load(std::memory_order_relaxed) == tick)
+    return absl::OkStatus();
+  TDICT_RETURN_IF_ERROR(CheckNotDeleted());
+  announced_tick_.store(tick, std::memory_order_relaxed);
+  std::atomic_ref(header_->announcements).fetch_add(1);
+  syscall(SYS_futex, &header_->announcements, FUTEX_WAKE,
+          std::numeric_limits<int>::max());
+  return absl::OkStatus();
+}
+
+absl::Status ReplayControl::CheckNotDeleted() const {
+  const std::string& path = MappingOf(storage_)->path;
+  // Counting links is quicker than finding a path, and allocates nothing.
+  if (path.empty() ||
+      lease_.file().Stat().value_or(FileInfo{.links = 1}).links > 0)
+    return absl::OkStatus();
+  return Precondition(
+      Printable(path),
+      " was deleted or replaced after it was opened, "
+      "so the rows that are appended are lost; open the buffer again");
+}
+
+ReplayControl::Range ReplayControl::Ids() const {
+  const int64_t end = NextId();
+  return {std::max<int64_t>(end - capacity_, 0), end};
+}
+
+int64_t ReplayControl::Previous(const Ticket& ticket) const {
+  const int64_t previous = std::atomic_ref(slots_[ticket.slot].previous)
+                               .load(std::memory_order_relaxed);
+  return previous >= 0 && previous < ticket.id ? previous : kNoRow;
+}
+
+ReplayControl::Fate ReplayControl::FateOf(const Ticket& ticket) const {
+  const std::atomic_ref stamp(slots_[ticket.slot].stamp);
+  while (true) {
+    const uint64_t seen = stamp.load(std::memory_order_acquire);
+    const auto state = static_cast<uint32_t>(seen);
+    if (LapOf(seen) != ticket.lap) return Fate::kOverwritten;
+    if (state == kFull) return Fate::kHeld;
+    if (state == kVoid || (state & kLapped) != 0) return Fate::kAbandoned;
+    if (lease_.IsAlive(state)) return Fate::kPending;
+    // The writer may have finished the row, and then left.
+    if (stamp.load(std::memory_order_acquire) == seen) return Fate::kAbandoned;
+  }
+}
+
+bool ReplayControl::Wait(absl::FunctionRef<bool()> ready,
+                         absl::Duration timeout) const {
+  using Clock = std::chrono::steady_clock;
+  const Clock::time_point start = Clock::now();
+  std::optional<uint32_t> quiet_since;
+  while (true) {
+    const uint32_t announcements =
+        std::atomic_ref(header_->announcements).load();
+    if (ready()) return true;
+    const absl::Duration left =
+        timeout - absl::FromChrono(Clock::now() - start);
+    if (left <= absl::ZeroDuration()) return false;
+    // Rows go unannounced only within a tick of an announcement. After a whole
+    // tick without one, the next row is sure to bring one.
+    const timespec sleep = absl::ToTimespec(std::min(
+        left, absl::FromChrono(quiet_since == announcements ? kLongestSleep
+                                                            : kTick)));
+    if (syscall(SYS_futex, &header_->announcements, FUTEX_WAIT, announcements,
+                &sleep) != 0 &&
+        errno == ETIMEDOUT)
+      quiet_since = announcements;
+  }
+}
+
+}  // namespace tdict::internal

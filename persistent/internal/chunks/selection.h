@@ -1,0 +1,55 @@
+// Turns any view, and rows of it, into something that a dataset can read.
+
+#ifndef TDICT_PERSISTENT_INTERNAL_CHUNKS_SELECTION_H_
+#define TDICT_PERSISTENT_INTERNAL_CHUNKS_SELECTION_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tdict/tensor/internal/layout.h"
+#include "tdict/tensor/internal/window.h"
+
+namespace tdict::internal::h5 {
+
+// Ascending, evenly spaced positions along each dimension of an array, but that
+// one dimension may have a list. Its elements are packed in row-major order.
+struct Box {
+  static Box Whole(Dims shape);
+  // Along the first dimension.
+  static Box Range(Dims shape, int64_t first, int64_t size);
+  static Box Listed(Dims shape, absl::Span<const int64_t> positions);
+
+  bool empty() const { return std::ranges::find(count, 0) != count.end(); }
+  bool IsWithin(Dims shape) const;
+
+  // Between the packed elements and a row-major array of `shape`.
+  void Gather(std::byte* packed, const std::byte* array, Dims shape,
+              int64_t item_size) const;
+  void Scatter(std::byte* array, const std::byte* packed, Dims shape,
+               int64_t item_size) const;
+
+  Shape start;
+  Shape step;
+  Shape count;
+  int list_dim = -1;          // Its start is 0, and its step 1.
+  std::vector<int64_t> list;  // In any order, perhaps with repeats.
+};
+
+struct Selection {
+  // What `window`, or `rows` of it, shows of an array of `shape`.
+  static absl::StatusOr<Selection> Of(Dims shape, const Window& window,
+                                      const Rows* rows);
+
+  Box box;
+  // The view of the packed box that gives what was asked for: it reverses,
+  // permutes, drops, adds and repeats dimensions.
+  Window arrangement;
+};
+
+}  // namespace tdict::internal::h5
+
+#endif  // TDICT_PERSISTENT_INTERNAL_CHUNKS_SELECTION_H_

@@ -1,0 +1,45 @@
+// The JSON and layout of a consolidated file, apart from any file system.
+
+#ifndef TDICT_SERIALIZATION_INTERNAL_CONSOLIDATED_CONSOLIDATED_FORMAT_H_
+#define TDICT_SERIALIZATION_INTERNAL_CONSOLIDATED_CONSOLIDATED_FORMAT_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "tdict/serialization/internal/common/blob.h"
+#include "tdict/serialization/internal/common/stored_file.h"
+
+namespace tdict::internal {
+
+// Prefixes of the leaves that make up a jagged tensor.
+inline constexpr std::string_view kJaggedPrefix = "<NJT";
+inline constexpr std::string_view kJaggedValues = "<NJT_VALUES>";
+inline constexpr std::string_view kJaggedLengths = "<NJT_LENGTHS>";
+inline constexpr std::string_view kJaggedOffsets = "<NJT_OFFSETS>";
+
+// The members of a node that are not children. Python discards `size`, so it
+// holds our fields.
+inline bool IsNodeField(std::string_view name) {
+  return name == "cls" || name == "leaves" || name == "non_tensors" ||
+         name == "cls_metadata";
+}
+inline constexpr std::string_view kExtensionMember = "size";
+
+// Locates `ledger` in any case, and lists its items only if `audit`.
+absl::StatusOr<Node> ReadConsolidated(const Storage& storage, Ledger& ledger,
+                                      bool audit);
+
+struct ConsolidatedPlan {
+  std::vector<Blob> blobs;
+  int64_t ledger_offset = 0;  // The JSON follows the ledger.
+  std::string json;
+};
+
+absl::StatusOr<ConsolidatedPlan> PlanConsolidated(const Node& root);
+
+}  // namespace tdict::internal
+
+#endif  // TDICT_SERIALIZATION_INTERNAL_CONSOLIDATED_CONSOLIDATED_FORMAT_H_

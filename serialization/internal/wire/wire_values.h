@@ -1,0 +1,18 @@
+// Non-tensor leaves to and from their messages.
+
+#ifndef TDICT_SERIALIZATION_INTERNAL_WIRE_WIRE_VALUES_H_
+#define TDICT_SERIALIZATION_INTERNAL_WIRE_WIRE_VALUES_H_
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "tdict/serialization/wire.pb.h"
+#include "tdict/tensordict/non_tensor.h"
+
+namespace tdict::internal {
+
+absl::Status EncodeNonTensor(const NonTensor& values, wire::NonTensor& out);
+absl::StatusOr<NonTensor> DecodeNonTensor(const wire::NonTensor& message);
+
+}  // namespace tdict::internal
+
+#endif  // TDICT_SERIALIZATION_INTERNAL_WIRE_WIRE_VALUES_H_
