@@ -1,5 +1,6 @@
-// Open and save in any format. This links them all, HDF5 included; a program
-// that needs one format can depend on that format's target alone.
+// Opens, saves and verifies data in any format. This target links every format,
+// including HDF5. A program that needs only one can depend on that format's
+// target instead.
 
 #ifndef TDICT_IO_IO_H_
 #define TDICT_IO_IO_H_
@@ -18,6 +19,7 @@
 
 namespace tdict {
 
+// A way to store a dict on disk. docs/formats.md describes each.
 enum class Format : uint8_t {
   kDirectory,
   kConsolidated,
@@ -28,47 +30,67 @@ enum class Format : uint8_t {
   kNpz
 };
 
-// "memmap", "consolidated", "tdz", "hdf5", "safetensors", "npy" or "npz".
+// The short name of `format`: "memmap", "consolidated", "tdz", "hdf5",
+// "safetensors", "npy" or "npz".
 std::string_view FormatName(Format format);
 
-// Goes by the content, never by the name.
+// The format of the data at `path`, judged by its content and never by its
+// name. Any directory counts as kDirectory. Returns DataLoss for a file in no
+// known format.
 absl::StatusOr<Format> DetectFormat(const std::filesystem::path& path);
 
-// A dict, or the bare tensor or strings of a .npy file. Of a TorchRL checkpoint
-// it gives the filled rows, as OpenTorchRlStorage() does.
+// Opens `path` in the format that DetectFormat() finds. The result is a dict,
+// except that a .npy file gives a tensor or non-tensor strings unless it holds
+// records. For a TorchRL checkpoint, the dict has only the filled rows, as from
+// OpenTorchRlStorage().
 absl::StatusOr<Entry> Open(const std::filesystem::path& path,
                            const OpenOptions& options = {});
 
-// Opens dicts, such as one file for each episode, as one LazyConcat() of which
-// only a few members are open at a time. They may differ in format. A file that
-// is replaced or rewritten meanwhile is an error when it is next opened.
+// Opens several saved dicts, such as one file for each episode, as one lazy
+// concatenation (see LazyConcat()). They may differ in format, and
+// `concat.max_open` limits how many stay open. Copy-on-write access is refused.
+//
+// If a file is replaced or rewritten after this call, the next operation that
+// has to reopen it returns an error.
 absl::StatusOr<TensorDict> OpenConcat(std::vector<std::filesystem::path> paths,
                                       const OpenOptions& options = {},
                                       LazyConcatOptions concat = {});
 
-// The format that the extension of `path` stands for.
+// The format that Save() picks for the extension of `path`. Returns
+// InvalidArgument for an unknown extension.
 absl::StatusOr<Format> FormatOfName(const std::filesystem::path& path);
 
-// The extension picks the format, in either letter case: .mmap, .tdz, .h5 or
-// .hdf5, .safetensors, .npy, .npz, or none for a directory. Only .npy takes a
-// bare tensor, and of a dict it takes only one with a single leaf.
+// Saves `data` atomically, in the format that the extension of `path` names, in
+// either letter case: .mmap, .tdz, .h5 or .hdf5, .safetensors, .npy, .npz, or
+// no extension for a memmap directory.
+//
+// `data` must be a dict, except that .npy takes either a dense tensor or a dict
+// with a single leaf.
 absl::Status Save(const Entry& data, const std::filesystem::path& path,
                   const SaveOptions& options = {});
+
+// Saves `data` atomically in `format`, whatever the extension of `path`. `data`
+// must be a dict, except that kNpy takes either a dense tensor or a dict with a
+// single leaf.
 absl::Status Save(const Entry& data, const std::filesystem::path& path,
                   Format format, const SaveOptions& options = {});
 
-// Reads all the data and metadata, and compares them with the stored checksums.
-// If nothing differs, the path also opens.
+// Reads all the data and metadata at `path`, and compares them with the stored
+// checksums. Mismatches are listed in the result. If there are none, Open() can
+// open the path too.
 absl::StatusOr<Verification> Verify(const std::filesystem::path& path);
 
-// Computes the checksums anew, after writes in place. Archives and .npz files
-// cannot be written in place and need no sealing; a .npy file cannot have it.
+// Recomputes and stores the checksums at `path`. Call it after writes in place,
+// once all writers have finished.
+//
+// Does nothing for archives and .npz files, which cannot be written in place.
+// Returns FailedPrecondition for a .npy file, which has no room for a checksum.
 absl::Status Seal(const std::filesystem::path& path);
 
 namespace internal {
 
-// Open(), for a listing: it reads no dense leaf, and some may be zeros in place
-// of their elements.
+// Opens `path` in order to list its contents. Reads no dense leaf, so a leaf of
+// the result may hold zeros instead of its real elements.
 absl::StatusOr<Entry> OpenToList(const std::filesystem::path& path);
 
 }  // namespace internal

@@ -35,7 +35,8 @@ enum class DType : uint8_t {
   kComplex32,
   kComplex64,
   kComplex128,
-  // Quantized types act as the integers that carry them, and have no scale.
+  // The quantized dtypes, from here on, behave as the integer types that store
+  // them (see Carrier()). No scale or zero point is kept.
   kQInt8,
   kQUInt8,
   kQInt32,
@@ -43,46 +44,57 @@ enum class DType : uint8_t {
   kQUInt2x4,
 };
 
-// Every dtype, in the order above.
+// Every dtype, in the order of the enum.
 absl::Span<const DType> AllDTypes();
 
-// The integer type of a quantized dtype. Any other is its own carrier.
+// The integer dtype that stores a quantized dtype, such as kInt8 for kQInt8.
+// Returns any other dtype unchanged.
 constexpr DType Carrier(DType dtype) {
   if (dtype < DType::kQInt8) return dtype;
   if (dtype == DType::kQInt8) return DType::kInt8;
   return dtype == DType::kQInt32 ? DType::kInt32 : DType::kUInt8;
 }
 
+// The size of one element, in bytes.
 constexpr int64_t ElementSize(DType dtype) {
   constexpr std::array<uint8_t, 23> kSizes = {
       1, 1, 2, 4, 8, 1, 2, 4, 8, 1, 1, 2, 2, 4, 8, 4, 8, 16, 1, 1, 4, 1, 1};
   return kSizes[static_cast<size_t>(dtype)];
 }
 
+// Whether `dtype` is a real floating-point type. Complex types are not.
 constexpr bool IsFloating(DType dtype) {
   return dtype >= DType::kFloat8E4M3FN && dtype <= DType::kFloat64;
 }
+
+// Whether `dtype` is complex32, complex64 or complex128.
 constexpr bool IsComplex(DType dtype) {
   return dtype >= DType::kComplex32 && dtype <= DType::kComplex128;
 }
+
+// Whether `dtype` is an integer or quantized type. Bool is not.
 constexpr bool IsInteger(DType dtype) {
   return Carrier(dtype) >= DType::kUInt8 && Carrier(dtype) <= DType::kInt64;
 }
 
-// What the address of an element must be a multiple of.
+// The alignment that an element needs, in bytes.
 constexpr int64_t ElementAlignment(DType dtype) {
   return ElementSize(dtype) / (IsComplex(dtype) ? 2 : 1);
 }
 
-// PyTorch's name without "torch.", such as "float32".
+// PyTorch's name for `dtype` without the "torch." prefix, such as "float32".
 std::string_view DTypeName(DType dtype);
 
-// Accepts the name with or without "torch.".
+// The dtype with a name such as "float32" or "torch.float32". Returns
+// InvalidArgument for an unknown name.
 absl::StatusOr<DType> ParseDType(std::string_view name);
 
-// PyTorch's legacy storage class, such as "FloatStorage". Seventeen dtypes have
-// one.
+// The name of PyTorch's legacy storage class for `dtype`, such as
+// "FloatStorage". Seventeen dtypes have one; returns NotFound for the others.
 absl::StatusOr<std::string_view> LegacyStorageName(DType dtype);
+
+// The dtype of a legacy storage class such as "FloatStorage" or
+// "torch.FloatStorage". Returns InvalidArgument for an unknown name.
 absl::StatusOr<DType> ParseLegacyStorageName(std::string_view name);
 
 template <typename Sink>
@@ -90,7 +102,8 @@ void AbslStringify(Sink& sink, DType dtype) {
   sink.Append(DTypeName(dtype));
 }
 
-// The dtype of a C++ type.
+// The dtype of the C++ type T: bool, an integer type, float, double, or a
+// std::complex of float or double.
 template <typename T>
 consteval DType DTypeOf() {
   using U = std::remove_const_t<T>;

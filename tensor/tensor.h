@@ -28,13 +28,16 @@ struct TensorAccess;
 struct Window;
 }  // namespace internal
 
-// Typed access to the elements of a strided tensor. Like a span, it owns
-// nothing and does not check positions.
+// Typed access to the elements of a tensor with any strides, from
+// Tensor::AsAccessor(). Like a span, it does not keep the elements alive and
+// does not check bounds.
 template <typename T, size_t kRank>
 class Accessor {
  public:
   int64_t size(size_t dim) const { return shape_[dim]; }
 
+  // The element at `positions`, one for each dimension. Each must be in range
+  // and not negative.
   template <std::integral... Positions>
     requires(sizeof...(Positions) == kRank)
   T& operator()(Positions... positions) const {
@@ -52,15 +55,20 @@ class Accessor {
   std::array<int64_t, kRank> strides_{};
 };
 
-// A strided view of a Storage. Copies of the handle alias, and Clone() copies.
-// Negative positions and dimensions count from the end.
+// A multidimensional array: a dtype, a shape and strides over the bytes of a
+// Storage. A Tensor is a handle that keeps its storage alive. Copying it shares
+// the elements; Clone() copies them. Negative positions and dimensions count
+// from the end.
 //
-// The handle never changes, so methods that write elements are const. All may
-// be called concurrently, but the caller must order writes to the same
-// elements.
+// No method changes the shape or the strides, so methods that write elements
+// are const. They return FailedPrecondition if the tensor is read-only, or if
+// it repeats elements because it was expanded.
+//
+// Const methods may be called concurrently, but the caller must synchronize a
+// write with any other access to the same elements.
 class Tensor {
  public:
-  // float32[0].
+  // An empty float32 tensor of shape [0].
   Tensor() : shape_{0}, strides_{1} {}
   Tensor(const Tensor&) = default;
   Tensor(Tensor&&) = default;
@@ -68,47 +76,74 @@ class Tensor {
   Tensor& operator=(Tensor&&) & = default;
   ~Tensor() = default;
 
-  // New row-major tensors on the heap. The elements of Empty() are unspecified.
+  // A new row-major tensor on the heap, with uninitialized elements.
   static absl::StatusOr<Tensor> Empty(DType dtype, const Shape& shape);
+
+  // A new row-major tensor of zeros on the heap.
   static absl::StatusOr<Tensor> Zeros(DType dtype, const Shape& shape);
+
+  // A new row-major tensor on the heap, filled with `value`. Returns OutOfRange
+  // if `dtype` cannot hold the value.
   static absl::StatusOr<Tensor> Full(DType dtype, const Shape& shape,
                                      Scalar value);
 
-  // Copies `values`, given in row-major order. One size may be -1.
+  // A new tensor with a copy of `values`, which are in row-major order. One
+  // size in `shape` may be -1, and is then inferred.
   template <typename T>
   static absl::StatusOr<Tensor> FromValues(absl::Span<const T> values,
                                            const Shape& shape = {-1}) {
     return FromElements(DTypeOf<T>(), values.data(), std::ssize(values), shape);
   }
 
-  // A view of `storage`, which must hold all of it at aligned addresses.
-  // Strides count elements, and are row-major if not given.
+  // A row-major view of `storage` that starts at `byte_offset`. Returns an
+  // error unless every element lies within the storage and is aligned for
+  // `dtype`.
   static absl::StatusOr<Tensor> FromStorage(Storage storage, DType dtype,
                                             const Shape& shape,
                                             int64_t byte_offset = 0);
+
+  // A view of `storage` with the given strides, which count elements.
+  // `byte_offset` is that of the first element. Returns an error unless every
+  // element lies within the storage and is aligned for `dtype`.
   static absl::StatusOr<Tensor> FromStorage(Storage storage, DType dtype,
                                             Shape shape, int64_t byte_offset,
                                             Shape strides);
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
+
+  // The step along each dimension, in elements. It can be zero or negative.
   const Shape& strides() const { return strides_; }
   int rank() const { return static_cast<int>(shape_.size()); }
+
+  // The number of elements.
   int64_t numel() const;
+
+  // numel() times the element size. The storage may be larger or smaller.
   int64_t nbytes() const { return numel() * ElementSize(dtype_); }
+
+  // Whether the elements are in row-major order with no gaps.
   bool is_contiguous() const;
   const Storage& storage() const { return storage_; }
+
+  // The offset of the first element within storage().
   int64_t byte_offset() const { return byte_offset_; }
+
+  // The access of the storage, or kReadOnly if this view is read-only.
   Access access() const {
     return read_only_ ? Access::kReadOnly : storage_.access();
   }
 
-  // The address of the first element.
+  // The address of the first element. Use strides() to find the others.
   const std::byte* data() const { return storage_.data() + byte_offset_; }
+
+  // The address of the first element, for writing. Returns FailedPrecondition
+  // if the tensor is read-only or repeats elements.
   absl::StatusOr<std::byte*> MutableData() const;
 
-  // The elements of a contiguous tensor. T must match the dtype, and must be
-  // const if the tensor is read-only. The span does not keep them alive.
+  // The elements of a contiguous tensor as a span, which does not keep them
+  // alive. T must match the dtype, and must be const unless the tensor is
+  // writable. Returns FailedPrecondition if the tensor is not contiguous.
   template <typename T>
   absl::StatusOr<absl::Span<T>> AsSpan() const {
     TDICT_ASSIGN_OR_RETURN(
@@ -117,7 +152,9 @@ class Tensor {
     return absl::Span<T>(reinterpret_cast<T*>(first), numel());
   }
 
-  // Likewise, for any strides.
+  // Typed access to a tensor of rank `kRank` with any strides. The accessor
+  // does not keep the elements alive. T must match the dtype, and must be const
+  // unless the tensor is writable.
   template <typename T, size_t kRank>
   absl::StatusOr<Accessor<T, kRank>> AsAccessor() const {
     TDICT_ASSIGN_OR_RETURN(std::byte * first,
@@ -137,69 +174,119 @@ class Tensor {
     return std::vector<T>(first, first + numel());
   }
 
-  // The one element that `index` selects.
+  // The value of the element that `index` selects. Returns InvalidArgument
+  // unless it selects exactly one.
   absl::StatusOr<Scalar> Item(IndexSpan index = {}) const;
 
-  // Views. They share the storage, and up to six dimensions allocate nothing.
+  // Views. They share this tensor's storage, and allocate nothing if they have
+  // at most six dimensions.
 
+  // A view selected by NumPy's basic indexing: `x[2, 1:5, ..., None]` is
+  // Index({2, Slice(1, 5), kEllipsis, kNewAxis}). Returns OutOfRange for an
+  // integer that is out of range.
   absl::StatusOr<Tensor> Index(IndexSpan index) const;
+
+  // A view whose dimension i is dimension order[i] of this tensor.
   absl::StatusOr<Tensor> Permute(absl::Span<const int> order) const;
+
+  // A view with two dimensions swapped.
   absl::StatusOr<Tensor> Transpose(int dim0, int dim1) const;
-  // Drops `dim` if its size is 1, or by default all such dimensions.
+
+  // A view without `dim`, if its size is 1. By default, drops every dimension
+  // of size 1.
   absl::StatusOr<Tensor> Squeeze(std::optional<int> dim = std::nullopt) const;
+
+  // A view with a new dimension of size 1 at `dim`.
   absl::StatusOr<Tensor> Unsqueeze(int dim) const;
-  // Broadcasts. A size of -1 keeps that dimension. Repeated elements cannot be
-  // written.
+
+  // A view broadcast to `shape`, in which -1 keeps the size of a dimension. The
+  // view cannot be written if it repeats elements.
   absl::StatusOr<Tensor> Expand(const Shape& shape) const;
-  // One size may be -1. An error if the strides do not allow a view.
+
+  // A view of the same elements with another shape. One size may be -1, and is
+  // then inferred. Returns FailedPrecondition if the strides do not allow it.
   absl::StatusOr<Tensor> View(const Shape& shape) const;
-  // A view if there is one, and otherwise a read-only copy.
+
+  // The same elements with another shape: a view if the strides allow it, and
+  // otherwise a read-only copy. One size may be -1, and is then inferred.
   absl::StatusOr<Tensor> Reshape(const Shape& shape) const;
-  // The same bytes as another dtype of the same size.
+
+  // A view that reinterprets the bytes as `dtype`, which must have the same
+  // element size.
   absl::StatusOr<Tensor> ViewAs(DType dtype) const;
+
+  // A view that refuses writes. It still sees writes through other handles.
   Tensor AsReadOnly() const;
 
+  // One view for each position along `dim`, without that dimension.
   absl::StatusOr<std::vector<Tensor>> Unbind(int dim = 0) const;
-  // Pieces of `size`, of which the last may be shorter.
+
+  // Views of `size` positions each along `dim`. The last may be shorter.
   absl::StatusOr<std::vector<Tensor>> Split(int64_t size, int dim = 0) const;
+
+  // Consecutive views along `dim`. `sizes` must add up to its size.
   absl::StatusOr<std::vector<Tensor>> SplitWithSizes(
       absl::Span<const int64_t> sizes, int dim = 0) const;
-  // At most `count` pieces of one size, of which the last may be shorter.
+
+  // At most `count` views of equal size along `dim`. The last may be shorter.
   absl::StatusOr<std::vector<Tensor>> Chunk(int64_t count, int dim = 0) const;
 
-  // Copies. They are row-major, writable and on the heap.
+  // Copies. They are row-major and on the heap, and writable unless noted.
 
+  // A writable, row-major copy on the heap.
   absl::StatusOr<Tensor> Clone() const;
-  // Converts as PyTorch does. Copies even if the dtype is the same.
+
+  // A copy converted to `dtype`, by PyTorch's rules. Copies even if the dtype
+  // is the same.
   absl::StatusOr<Tensor> To(DType dtype) const;
   // This tensor if it is contiguous, and otherwise a read-only copy.
   absl::StatusOr<Tensor> Contiguous() const;
 
-  // The slices at `rows` along `dim`, in that order. Rows may repeat.
+  // A copy of the slices at `rows` along `dim`, in that order, as from
+  // `torch.index_select`. Rows may repeat or be negative.
   absl::StatusOr<Tensor> Gather(absl::Span<const int64_t> rows,
                                 int dim = 0) const;
+
+  // Writes the result of Gather(rows, dim) to `out`, which must have exactly
+  // the dtype and shape of that result.
   absl::Status GatherInto(absl::Span<const int64_t> rows, const Tensor& out,
                           int dim = 0) const;
 
-  // `tensor[mask]`: the mask is bool, and has the leading dimensions of the
-  // tensor.
+  // A copy of the slices where `mask` is true, as from `tensor[mask]`. The mask
+  // is bool, and its shape is this tensor's leading dimensions, which become
+  // one dimension in the result.
   absl::StatusOr<Tensor> MaskedSelect(const Tensor& mask) const;
+
+  // Writes the result of MaskedSelect(mask) to `out`, which must have exactly
+  // the dtype and shape of that result.
   absl::Status MaskedSelectInto(const Tensor& mask, const Tensor& out) const;
 
-  // Writes. The source is broadcast, must have this dtype, and may overlap.
+  // Writes in place.
 
+  // Copies `source` into this tensor. The source must have the same dtype, is
+  // broadcast to this shape, and may overlap this tensor.
   absl::Status Write(const Tensor& source) const;
+
+  // Copies `source` into the view Index(index). The source must have the same
+  // dtype, is broadcast to the view, and may overlap it.
   absl::Status WriteAt(IndexSpan index, const Tensor& source) const;
-  // Writes slice i of `source` to slice rows[i]. The last of equal rows wins.
+
+  // Copies slice i of `source` to slice rows[i], along `dim`. If a row repeats,
+  // the last write wins. The source must have the same dtype, is broadcast, and
+  // may overlap this tensor.
   absl::Status Scatter(absl::Span<const int64_t> rows, const Tensor& source,
                        int dim = 0) const;
-  // Like Write, but converts from any dtype.
+
+  // Copies `source` into this tensor, converting from any dtype as To() does.
+  // The source is broadcast to this shape, and may overlap this tensor.
   absl::Status WriteCast(const Tensor& source) const;
-  // An error if the dtype cannot hold `value`.
+
+  // Sets every element to `value`. Returns OutOfRange if the dtype cannot hold
+  // it.
   absl::Status Fill(Scalar value) const;
 
-  // The dtype, the shape, and the elements. Beyond `max_elements` of them,
-  // only those near the edges.
+  // The dtype, the shape and the elements, for display. With more than
+  // `max_elements` elements, shows only some from the ends of each dimension.
   std::string ToString(int64_t max_elements = 100) const;
 
   template <typename Sink>
@@ -222,7 +309,8 @@ class Tensor {
   static absl::StatusOr<Tensor> FromElements(DType dtype, const void* elements,
                                              int64_t count, const Shape& shape);
 
-  // Without a rank, requires a contiguous tensor.
+  // Checks the dtype, and the rank if one is given. Without a rank, requires a
+  // contiguous tensor.
   absl::StatusOr<std::byte*> TypedData(DType dtype, bool writable,
                                        std::optional<size_t> rank) const;
 

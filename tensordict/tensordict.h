@@ -25,37 +25,45 @@ class Backend;
 
 class Entry;
 
+// What an Entry holds: a Tensor, NestedTensor, TensorDict, NonTensor or Opaque.
 enum class EntryKind : uint8_t { kTensor, kNested, kDict, kNonTensor, kOpaque };
 
-// What an entry is, known without reading its data.
+// The kind, dtype and shape of an entry, which are known without reading its
+// tensor data.
 struct EntryInfo {
   EntryKind kind = EntryKind::kTensor;
-  // Of a dense or nested tensor.
+  // Meaningful only for a dense or nested tensor.
   DType dtype = DType::kFloat32;
-  // For a dict, its batch size. -1 stands for a size that varies, among the
-  // components of a nested tensor or the members of a lazy stack.
+  // The shape of a leaf, or the batch size of a dict. A size is -1 if it varies
+  // among the components of a nested tensor or the members of a lazy stack.
   Shape shape;
 };
 
-// A name, or none, for each batch dimension.
+// An optional name for each batch dimension.
 using DimNames = std::vector<std::optional<std::string>>;
 
+// Which keys TensorDict::Keys() lists. By default, all the top-level ones.
 struct KeysOptions {
-  // Whether to descend into children.
+  // Whether to list the keys within child dicts too, at every depth.
   bool nested = false;
-  // Whether to leave out the keys of children themselves.
+  // Whether to leave out keys that name a child dict.
   bool leaves_only = false;
   // Whether to leave out non-tensor and opaque leaves.
   bool tensors_only = false;
 };
 
 // A nested dict of tensors that share their leading dimensions, the batch size.
-// It may live in memory, be a lazy stack or concatenation, or be an HDF5 group.
-// Keys keep the order in which they were added. Copies of the handle alias.
+// Each key names an entry: a child dict, or else a leaf. Keys keep the order in
+// which they were added. See docs/glossary.md for the terms used here.
 //
-// Const methods may be called concurrently, but the caller must order writes to
-// the same elements. The others change the structure, and need sole access.
-// A refused operation changes nothing.
+// A dict is held in memory (where its leaves may be mapped from files), or is a
+// lazy stack or concatenation of other dicts, or is an HDF5 group. A TensorDict
+// is a handle: copies of it refer to the same dict.
+//
+// Const methods may be called concurrently, but the caller must synchronize a
+// write with any other access to the same elements. Non-const methods change
+// the structure (keys, batch size, names or lock), and need exclusive access.
+// An operation that is refused changes nothing.
 class TensorDict {
  public:
   // An empty dict with no batch dimensions.
@@ -66,142 +74,265 @@ class TensorDict {
   TensorDict& operator=(TensorDict&&) & = default;
   ~TensorDict() = default;
 
-  // A dict in memory: Create({4}, {{"obs", obs}, {{"next", "obs"}, next_obs}}).
+  // An empty dict in memory.
   static absl::StatusOr<TensorDict> Create(const Shape& batch_size);
+
+  // A dict in memory that holds `entries`, without copying their data. The
+  // shape of each must start with `batch_size`.
+  //
+  //   TensorDict::Create({4}, {{"obs", obs}, {{"next", "obs"}, next_obs}})
   static absl::StatusOr<TensorDict> Create(
       const Shape& batch_size,
       const std::vector<std::pair<Key, Entry>>& entries);
 
+  // The leading dimensions that all entries share.
   const Shape& batch_size() const;
+
+  // The number of batch dimensions.
   int rank() const { return static_cast<int>(batch_size().size()); }
 
-  // Every entry must start with it. Children that do not are given it too.
-  // While the dict has a parent with batch dimensions, it can only add
-  // dimensions. While it is a member of a lazy stack or concatenation, it is
-  // refused.
+  // Changes the batch size. The shape of every leaf must start with the new
+  // one. A child whose batch size does not start with it is given it too.
+  //
+  // Refused if the dict is locked, or is a member of a lazy stack or
+  // concatenation. While the dict has a parent with batch dimensions, its batch
+  // size can only gain trailing dimensions.
   absl::Status SetBatchSize(const Shape& batch_size);
 
+  // The name of each batch dimension, or nullopt where it has none.
   DimNames names() const;
-  // Also names the leading dimensions of every child. No name may repeat.
+
+  // Names the batch dimensions, and the matching leading dimensions of every
+  // child. `names` has one item for each dimension, and no name may repeat.
   absl::Status SetNames(const DimNames& names);
 
-  // A lock refuses changes of structure, here and in all children, and allows
-  // writes in place. Views inherit it.
+  // Whether changes of structure are refused. See Lock().
   bool is_locked() const;
+
+  // Makes this dict and all its children refuse changes of structure, such as
+  // Set() and Delete(). Writes in place are still allowed, and views inherit
+  // the lock. This is not a mutex.
   void Lock();
+
+  // Allows changes of structure again, in this dict and all its children.
   void Unlock();
 
   // Whether both handles refer to one dict.
   bool Is(const TensorDict& other) const { return backend_ == other.backend_; }
 
-  // Reading entries. A leaf is a view where there is one, and otherwise a
-  // read-only copy, so that a write which would be lost fails.
+  // Reading entries.
 
+  // The keys, in order. With `options.nested`, the keys within a child directly
+  // follow the child's own.
   absl::StatusOr<std::vector<Key>> Keys(const KeysOptions& options = {}) const;
+
+  // Whether `key` names an entry. In a lazy stack, every member must have it.
+  // The empty key names the dict itself, and so is always present.
   bool Contains(const Key& key) const;
+
+  // The kind, dtype and shape of the entry at `key`, without reading its tensor
+  // data. Returns NotFound if there is no such key.
   absl::StatusOr<EntryInfo> Describe(const Key& key) const;
 
+  // The entry at `key`, or NotFound. A leaf shares this dict's data where that
+  // is possible. Otherwise, as in a lazy stack or an HDF5 file, it is a
+  // read-only copy, so that a write to it fails instead of being lost.
   absl::StatusOr<Entry> Get(const Key& key) const;
+
+  // The dense tensor at `key`: a view or a read-only copy, as from Get().
+  // Returns InvalidArgument if the entry is of another kind.
   absl::StatusOr<Tensor> GetTensor(const Key& key) const;
+
+  // The nested tensor at `key`: a view or a read-only copy, as from Get().
+  // Returns InvalidArgument if the entry is of another kind.
   absl::StatusOr<NestedTensor> GetNested(const Key& key) const;
+
+  // A handle to the child dict at `key`. Returns InvalidArgument if the entry
+  // is a leaf.
   absl::StatusOr<TensorDict> GetDict(const Key& key) const;
-  // NonTensor::ToValue() of a non-tensor leaf.
+
+  // A copy of the non-tensor leaf at `key`: its one value, or nested lists if
+  // it has a value for each element. Returns InvalidArgument if the entry is of
+  // another kind.
   absl::StatusOr<Value> GetValue(const Key& key) const;
 
-  // Read only a part of one entry. Any dimension of a dense leaf can be
-  // indexed.
+  // The part of the entry at `key` that `index` selects, without reading the
+  // rest. The index may cover any dimension of a dense leaf, not only the batch
+  // dimensions.
   absl::StatusOr<Entry> GetAt(const Key& key, IndexSpan index) const;
+
+  // A copy of `rows` along `dim` of the entry at `key`, without reading the
+  // rest. `dim` may be any dimension of a dense leaf, not only a batch
+  // dimension.
   absl::StatusOr<Entry> GatherAt(const Key& key, absl::Span<const int64_t> rows,
                                  int dim = 0) const;
 
-  // Changing the structure.
+  // Changing the structure. These return FailedPrecondition if the dict that
+  // would change is locked.
 
-  // Binds `key` to `entry`, without a copy in a dict in memory. Makes missing
-  // parents. The entry must start with its parent's batch size.
+  // Adds or replaces the entry at `key`, and creates any missing parents. The
+  // entry's shape must start with its parent's batch size. A dict in memory
+  // shares the entry's data, without a copy. To copy into an existing leaf
+  // instead, use Write().
   absl::Status Set(const Key& key, Entry entry);
-  // Sets each leaf of `source`, merging children that both have.
+
+  // Sets every leaf of `source` in this dict, as Set() does. Children that both
+  // dicts have are merged, not replaced.
   absl::Status Update(const TensorDict& source);
-  // Takes time in proportion to the siblings. Exclude() drops many at once.
+
+  // Removes the entry at `key`, or returns NotFound. Takes time in proportion
+  // to the number of its siblings, so use Exclude() to drop many keys.
   absl::Status Delete(const Key& key);
-  // `to` must be free. Within one parent the entry keeps its place.
+
+  // Moves the entry at `from` to `to`. Returns AlreadyExists if `to` is taken.
+  // Within one parent, the entry keeps its place in the order of keys.
   absl::Status Rename(const Key& from, const Key& to);
 
-  // Views over the batch dimensions, as Tensor's. Writes in place reach this
-  // dict.
+  // Views. They act on the batch dimensions of every entry as the Tensor
+  // methods of the same names do. Writes in place to a view reach this dict.
 
+  // A view of the batch elements that `index` selects, by NumPy's basic
+  // indexing: `td[2, 1:5]` is Index({2, Slice(1, 5)}).
   absl::StatusOr<TensorDict> Index(IndexSpan index) const;
+
+  // A view whose batch dimension i is batch dimension order[i] of this dict.
   absl::StatusOr<TensorDict> Permute(absl::Span<const int> order) const;
+
+  // A view with two batch dimensions swapped.
   absl::StatusOr<TensorDict> Transpose(int dim0, int dim1) const;
+
+  // A view without the batch dimension `dim`, if its size is 1. By default,
+  // drops every batch dimension of size 1.
   absl::StatusOr<TensorDict> Squeeze(
       std::optional<int> dim = std::nullopt) const;
+
+  // A view with a new batch dimension of size 1 at `dim`.
   absl::StatusOr<TensorDict> Unsqueeze(int dim) const;
+
+  // A view broadcast to `batch_size`, in which -1 keeps the size of a
+  // dimension. The view cannot be written if it repeats elements.
   absl::StatusOr<TensorDict> Expand(const Shape& batch_size) const;
-  // An error unless every leaf is in memory with strides that allow it.
+
+  // A view of the same elements with another batch size, in which one size may
+  // be -1. Returns an error unless the dict is in memory, and the strides of
+  // every leaf allow it.
   absl::StatusOr<TensorDict> View(const Shape& batch_size) const;
-  // Leaves that cannot be viewed become read-only copies.
+
+  // The same elements with another batch size, in which one size may be -1.
+  // Leaves that cannot be viewed become read-only copies. Nested tensors cannot
+  // be reshaped.
   absl::StatusOr<TensorDict> Reshape(const Shape& batch_size) const;
+
+  // One view for each position along the batch dimension `dim`, without that
+  // dimension.
   absl::StatusOr<std::vector<TensorDict>> Unbind(int dim = 0) const;
+
+  // Views of `size` positions each along the batch dimension `dim`. The last
+  // may be shorter.
   absl::StatusOr<std::vector<TensorDict>> Split(int64_t size,
                                                 int dim = 0) const;
+
+  // Consecutive views along the batch dimension `dim`. `sizes` must add up to
+  // its size.
   absl::StatusOr<std::vector<TensorDict>> SplitWithSizes(
       absl::Span<const int64_t> sizes, int dim = 0) const;
+
+  // At most `count` views of equal size along the batch dimension `dim`. The
+  // last may be shorter.
   absl::StatusOr<std::vector<TensorDict>> Chunk(int64_t count,
                                                 int dim = 0) const;
 
-  // New, unlocked structures over the same leaves. Nothing is read.
+  // New dicts over the same leaves.
 
+  // A new, unlocked dict with the same keys. It shares this dict's leaves, and
+  // reads none.
   absl::StatusOr<TensorDict> ShallowCopy() const;
-  // Every key must exist.
+
+  // A new, unlocked dict with only `keys`. It shares this dict's leaves, and
+  // reads none. Returns NotFound if a key is missing.
   absl::StatusOr<TensorDict> Select(const std::vector<Key>& keys) const;
-  // Absent keys are ignored.
+
+  // A new, unlocked dict without `keys`. It shares this dict's leaves, and
+  // reads none. Missing keys are ignored.
   absl::StatusOr<TensorDict> Exclude(const std::vector<Key>& keys) const;
 
-  // New dicts in memory, over what Get() gives. Keys that would collide are
-  // refused.
+  // A new dict in memory with no children, in which {"next", "obs"} becomes
+  // "next.obs". Its leaves are views or read-only copies, as from Get().
+  // Returns AlreadyExists if two keys would collide.
   absl::StatusOr<TensorDict> FlattenKeys(
       std::string_view separator = ".") const;
+
+  // A new dict in memory in which names are split at `separator`, so that
+  // "next.obs" becomes {"next", "obs"}. Its leaves are views or read-only
+  // copies, as from Get(). Returns an error if two keys would collide.
   absl::StatusOr<TensorDict> UnflattenKeys(
       std::string_view separator = ".") const;
 
   // Copies. They are in memory, writable and unlocked.
 
-  // A lazy stack gives a lazy stack of copies.
+  // A writable, unlocked copy of all the data, in memory. The copy of a lazy
+  // stack is a lazy stack of copies.
   absl::StatusOr<TensorDict> Clone() const;
-  // Stacks the members of lazy stacks, which must then be alike.
+
+  // A writable, unlocked copy of all the data, in memory. Unlike Clone(), it
+  // turns lazy stacks into ordinary dicts, so their members must have the same
+  // keys, dtypes and shapes.
   absl::StatusOr<TensorDict> Materialize() const;
 
-  // The batch elements at `rows` along `dim`, in that order. Rows may repeat.
+  // A copy of the batch elements at `rows` along `dim`, in that order, as from
+  // `td[rows]`. Rows may repeat or be negative.
   absl::StatusOr<TensorDict> Gather(absl::Span<const int64_t> rows,
                                     int dim = 0) const;
-  // Fills the dense leaves of `out` in place, and rebinds its other leaves.
-  // `out` is in memory and has the keys and shapes of the result. If it is
-  // locked, all of its leaves must be dense.
+
+  // Writes the result of Gather(rows, dim) to `out`, which must be a dict in
+  // memory with the keys, dtypes and shapes of that result. Its dense leaves
+  // are filled in place. Its other leaves are replaced, so if `out` is locked,
+  // all its leaves must be dense.
   absl::Status GatherInto(absl::Span<const int64_t> rows, TensorDict& out,
                           int dim = 0) const;
 
-  // `dict[mask]`: the mask is bool, and has the leading batch dimensions.
+  // A copy of the batch elements where `mask` is true, as from `td[mask]`. The
+  // mask is bool, and its shape is the leading batch dimensions, which become
+  // one dimension in the result.
   absl::StatusOr<TensorDict> MaskedSelect(const Tensor& mask) const;
+
+  // Writes the result of MaskedSelect(mask) to `out`, which must meet the
+  // conditions of GatherInto().
   absl::Status MaskedSelectInto(const Tensor& mask, TensorDict& out) const;
 
-  // Writes in place. Each key of the source must exist here, with the same
-  // dtype. The source's batch size is broadcast. Every leaf is checked before
-  // any is changed.
+  // Writes in place.
 
+  // Copies each leaf of `source` into the leaf with the same key, which must
+  // exist and have the same dtype. Other leaves stay as they are. The source's
+  // batch size is broadcast to this dict's. Every leaf is checked before any is
+  // changed.
   absl::Status Write(const TensorDict& source) const;
+
+  // Copies `source` into the batch elements that `index` selects, under the
+  // rules of Write().
   absl::Status WriteAt(IndexSpan index, const TensorDict& source) const;
-  // Writes element i of `source` to rows[i]. The last of equal rows wins.
+
+  // Copies batch element i of `source` to position rows[i] along `dim`, under
+  // the rules of Write(). If a row repeats, the last write wins.
   absl::Status Scatter(absl::Span<const int64_t> rows, const TensorDict& source,
                        int dim = 0) const;
 
-  // The same for one entry. Any dimension of a dense leaf can be indexed.
+  // Copies `source` into the existing entry at `key`. The source must have the
+  // same dtype, and is broadcast.
   absl::Status Write(const Key& key, const Entry& source) const;
+
+  // Copies `source` into the part of the entry at `key` that `index` selects.
+  // The index may cover any dimension of a dense leaf. The source must have the
+  // same dtype, and is broadcast.
   absl::Status WriteAt(const Key& key, IndexSpan index,
                        const Entry& source) const;
 
-  // Waits until writes to the dict's files are on disk.
+  // Waits until writes to the dict's files are on disk. Does nothing for data
+  // that is not in a file. Returns an error if a file that is open for writing
+  // has been replaced or deleted.
   absl::Status Flush() const;
 
-  // A tree of keys, dtypes and shapes. Reads no tensor data.
+  // The tree of keys, dtypes and shapes, for display. Reads no tensor data.
   std::string ToString() const;
 
   template <typename Sink>
@@ -209,16 +340,19 @@ class TensorDict {
     sink.Append(dict.ToString());
   }
 
-  // For tdict's own packages.
+  // Wraps an implementation of a dict. Only for tdict's own packages.
   explicit TensorDict(std::shared_ptr<internal::Backend> backend)
       : backend_(std::move(backend)) {}
+
+  // The implementation of this dict. Only for tdict's own packages.
   internal::Backend& backend() const { return *backend_; }
 
  private:
   std::shared_ptr<internal::Backend> backend_;
 };
 
-// What a key is bound to.
+// What a key of a TensorDict names: a dense tensor, a nested tensor, a child
+// dict, non-tensor data or an opaque leaf. Copies of an Entry share its data.
 class Entry {
  public:
   // NOLINTBEGIN(google-explicit-constructor): each of these is an Entry.
@@ -230,7 +364,8 @@ class Entry {
   Entry(Opaque opaque);
   // NOLINTEND(google-explicit-constructor)
 
-  // Out of line, which spares every user the code of the variant.
+  // The special members are defined out of line, so that users of this header
+  // do not compile the variant's code.
   Entry(const Entry& other);
   Entry(Entry&& other) noexcept;
   Entry& operator=(const Entry& other) &;
@@ -239,23 +374,30 @@ class Entry {
 
   EntryKind kind() const { return static_cast<EntryKind>(data_.index()); }
 
-  // Null unless it holds a T: Tensor, NestedTensor, TensorDict, NonTensor or
-  // Opaque.
+  // A pointer to the T that this entry holds, or null if it holds another type.
+  // T is Tensor, NestedTensor, TensorDict, NonTensor or Opaque. The pointer is
+  // valid until this Entry is assigned to or destroyed.
   template <typename T>
   const T* As() const {
     return std::get_if<T>(&data_);
   }
 
+  // The kind, dtype and shape of this entry.
   EntryInfo Describe() const;
 
  private:
   std::variant<Tensor, NestedTensor, TensorDict, NonTensor, Opaque> data_;
 };
 
-// Join dicts with the same keys into a new one. Nested leaves join along
-// dimension 0 only.
+// Copies `dicts` into a new dict, along a new batch dimension at `dim`. They
+// must have the same batch size, keys, dtypes and shapes, and no nested
+// tensors. LazyStack() takes dicts that differ, and makes no copy.
 absl::StatusOr<TensorDict> Stack(absl::Span<const TensorDict> dicts,
                                  int dim = 0);
+
+// Copies `dicts` into a new dict, end to end along the batch dimension `dim`.
+// They must have the same keys and dtypes, and the same shapes except along
+// `dim`. If they hold nested tensors, `dim` must be 0.
 absl::StatusOr<TensorDict> Cat(absl::Span<const TensorDict> dicts, int dim = 0);
 
 }  // namespace tdict
