@@ -9,20 +9,28 @@
 
 namespace tdict {
 
-// The result keeps the storage alive until its consumer calls its deleter. A
-// read-only tensor is flagged so. Quantized dtypes go as their carriers.
+// Exports `tensor` without a copy. The result keeps the storage alive until its
+// consumer calls its deleter. A read-only tensor gets DLPack's read-only flag,
+// and a quantized dtype is exported as the integer type that stores it.
 //
-// Strides go as they are. PyTorch cannot take a negative one, and some versions
-// abort, so Clone() a reversed view for it.
+// Strides are passed unchanged. PyTorch cannot take a negative stride, and some
+// versions abort on one, so Clone() a reversed view first.
 DLManagedTensorVersioned* ToDLPack(const Tensor& tensor);
 
-// For consumers older than DLPack 1.0. It has no flag for a read-only tensor,
-// so those are refused.
+// Exports `tensor` without a copy, for consumers older than DLPack 1.0. The
+// result keeps the storage alive until its consumer calls its deleter. Returns
+// FailedPrecondition for a read-only tensor, since this form has no flag to
+// mark one.
 absl::StatusOr<DLManagedTensor*> ToLegacyDLPack(const Tensor& tensor);
 
-// Take ownership of a tensor in CPU memory. The deleter runs when the last view
-// is gone, or at once on an error.
+// Imports a tensor in CPU-accessible memory without a copy, and takes ownership
+// of `managed`. Its deleter runs when the last view is destroyed, or at once on
+// an error. The result is read-only if `managed` is flagged as such.
 absl::StatusOr<Tensor> FromDLPack(DLManagedTensorVersioned* managed);
+
+// Imports a tensor in CPU-accessible memory from a producer older than DLPack
+// 1.0, without a copy. Takes ownership of `managed`: its deleter runs when the
+// last view is destroyed, or at once on an error.
 absl::StatusOr<Tensor> FromDLPack(DLManagedTensor* managed);
 
 }  // namespace tdict

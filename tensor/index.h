@@ -13,8 +13,10 @@
 
 namespace tdict {
 
-// Slice bounds that lie beyond either end of any dimension.
+// A slice bound that lies before the start of any dimension.
 inline constexpr int64_t kBegin = std::numeric_limits<int64_t>::min();
+
+// A slice bound that lies past the end of any dimension.
 inline constexpr int64_t kEnd = std::numeric_limits<int64_t>::max();
 
 // `start:stop:step`. Negative bounds count from the end, and bounds out of
@@ -29,14 +31,20 @@ struct Slice {
   int64_t step = 1;
 };
 
-// Stands for as many whole dimensions as the other items leave.
+// The type of kEllipsis.
 struct Ellipsis {};
+// NumPy's `...`: keeps whole all the dimensions that the other items of the
+// index do not cover. An index may have at most one.
 inline constexpr Ellipsis kEllipsis;
 
-// Inserts a dimension of size 1.
+// The type of kNewAxis.
 struct NewAxis {};
+// NumPy's `None`: inserts a dimension of size 1.
 inline constexpr NewAxis kNewAxis;
 
+// One item of an index: an integer, a Slice, kEllipsis or kNewAxis. An integer
+// selects one position and drops the dimension. A negative one counts from the
+// end.
 class IndexItem {
  public:
   using Variant = std::variant<int64_t, Slice, Ellipsis, NewAxis>;
@@ -58,6 +66,8 @@ class IndexItem {
   Variant item_;
 };
 
+// A whole index, usually written as a braced list: {2, Slice(1, 5), kEllipsis}.
+// It does not own its items.
 using IndexSpan = absl::Span<const IndexItem>;
 
 }  // namespace tdict

@@ -1,4 +1,4 @@
-// Input past one of these limits is refused before work is spent on it.
+// Size limits. Input that exceeds one is refused before it is processed.
 
 #ifndef TDICT_TENSOR_LIMITS_H_
 #define TDICT_TENSOR_LIMITS_H_
@@ -7,19 +7,19 @@
 
 namespace tdict {
 
-// Dimensions of a tensor or a batch.
+// The most dimensions in a shape or a batch size.
 inline constexpr int kMaxRank = 64;
 
-// Levels of dicts within dicts, and of lists within a non-tensor value.
+// The deepest nesting of dicts, and of lists within a non-tensor value.
 inline constexpr int kMaxDepth = 128;
 
-// Entries of one file or message, and pieces of one split.
+// The most entries in one file or message, and the most pieces in one split.
 inline constexpr int64_t kMaxEntries = int64_t{1} << 24;
 
-// Elements of a non-tensor entry that has a value for each.
+// The most elements in a non-tensor leaf that has a value for each element.
 inline constexpr int64_t kMaxNonTensorElements = int64_t{1} << 26;
 
-// Bytes of one JSON document or wire header.
+// The most bytes in one JSON document or in the header of one wire message.
 inline constexpr int64_t kMaxMetadataBytes = int64_t{256} << 20;
 
 }  // namespace tdict

@@ -15,16 +15,19 @@
 
 namespace tdict {
 
-// A list of tensors of one dtype and rank, its components, whose sizes differ.
-// They are views of one `values` tensor, in one of two layouts:
+// A list of tensors, called components, that have the same dtype and rank but
+// may differ in size. The components are views of one `values` tensor, in one
+// of two layouts:
 //
 // - Strided: any dimension may differ. `values` is 1-D, and holds each
 //   component in row-major order.
-// - Jagged: only the ragged axis differs, and `values` is the components joined
-//   along it. The axis is one of a component's, so it is one less than
-//   PyTorch's `jagged_dim`.
+// - Jagged: only one dimension, the ragged axis, differs. `values` is the
+//   components concatenated along it. The axis is numbered within a component,
+//   so it is one less than PyTorch's `jagged_dim`.
 //
-// Copies of the handle alias. As thread-safe as a Tensor.
+// Copies of a NestedTensor share the values. Const methods may be called
+// concurrently, but the caller must synchronize a write with any other access
+// to the same elements.
 class NestedTensor {
  public:
   NestedTensor(const NestedTensor&) = default;
@@ -33,89 +36,120 @@ class NestedTensor {
   NestedTensor& operator=(NestedTensor&&) & = default;
   ~NestedTensor() = default;
 
-  // Copies at least one component: as jagged if a ragged axis is given, and
-  // otherwise strided.
+  // Copies `components`, of which there must be at least one. The result is
+  // jagged if `ragged_axis` is given, and strided otherwise.
   static absl::StatusOr<NestedTensor> FromComponents(
       absl::Span<const Tensor> components,
       std::optional<int> ragged_axis = std::nullopt);
 
-  // A strided view of `values`. `shapes` is an integer table with a row for
-  // each component. They lie end to end, unless `offsets` says where each
-  // starts.
+  // A strided nested tensor that shares the 1-D tensor `values`. `shapes` is an
+  // integer table whose row i is the shape of component i. By default the
+  // components lie end to end. Otherwise component i starts at offsets[i], and
+  // `offsets` has one more element than there are components. Both tables are
+  // copied.
   static absl::StatusOr<NestedTensor> Strided(
       const Tensor& values, const Tensor& shapes,
       const std::optional<Tensor>& offsets = std::nullopt);
 
-  // A jagged view of `values`. Component i starts at offsets[i], and ends at
-  // offsets[i + 1] unless `lengths` says otherwise.
+  // A jagged nested tensor that shares `values`. Along `ragged_axis`, component
+  // i starts at offsets[i]. It ends at offsets[i + 1], or has the length
+  // lengths[i] if `lengths` is given. Both tables are copied.
   static absl::StatusOr<NestedTensor> Jagged(
       const Tensor& values, const Tensor& offsets, int ragged_axis,
       const std::optional<Tensor>& lengths = std::nullopt);
 
-  // Copies the corner of each padded[i] that row i of `shapes` describes.
+  // The inverse of ToPadded(): component i is a copy of the leading corner of
+  // padded[i] whose shape is row i of `shapes`. The result is jagged if
+  // `ragged_axis` is given, and strided otherwise.
   static absl::StatusOr<NestedTensor> FromPadded(
       const Tensor& padded, const Tensor& shapes,
       std::optional<int> ragged_axis = std::nullopt);
 
-  // The elements that a strided nested tensor with these shapes has.
+  // The number of values that Strided() needs for components with these shapes,
+  // laid end to end.
   static absl::StatusOr<int64_t> CountValues(const Tensor& shapes);
 
+  // The number of components.
   int64_t size() const { return parts_->offsets.numel() - 1; }
   DType dtype() const { return values().dtype(); }
+
+  // The number of dimensions of each component.
   int component_rank() const;
 
-  // Absent in the strided layout.
+  // The dimension in which the components differ, or nullopt in the strided
+  // layout.
   std::optional<int> ragged_axis() const { return parts_->ragged_axis; }
 
+  // The tensor that the components are views of. Unless is_packed(), it may
+  // also have elements that belong to no component.
   const Tensor& values() const { return parts_->values; }
 
-  // int64[size() + 1], read-only.
+  // Where each component starts in values(), as a read-only int64[size() + 1].
   const Tensor& offsets() const { return parts_->offsets; }
 
-  // int64[size()], in a jagged tensor that was given lengths.
+  // The length of each component along the ragged axis, as int64[size()].
+  // Present only in a jagged tensor that was given lengths, or that comes from
+  // a slice with a step.
   std::optional<Tensor> lengths() const {
     return ragged_axis() ? parts_->sizes : std::nullopt;
   }
 
-  // int64[size(), component_rank()].
+  // The shape of each component, as int64[size(), component_rank()].
   absl::StatusOr<Tensor> Shapes() const;
 
-  // The elements of all the components.
+  // The total number of elements in the components.
   int64_t numel() const;
 
-  // Whether the components are all of `values`, in order.
+  // Whether the components cover all of values(), in order and with no gaps.
   bool is_packed() const;
 
-  // Views.
+  // A view of one component. A negative position counts from the end.
   absl::StatusOr<Tensor> Component(int64_t position) const;
+
+  // A view of each component.
   absl::StatusOr<std::vector<Tensor>> Unbind() const;
+
+  // A view of the components that `slice` selects.
   absl::StatusOr<NestedTensor> Index(Slice slice) const;
+
+  // A view that refuses writes.
   NestedTensor AsReadOnly() const;
 
-  // The same components over other values of the same shape.
+  // A nested tensor with this one's layout that shares `values`, which must
+  // have the shape of values(). The dtype may differ.
   absl::StatusOr<NestedTensor> WithValues(const Tensor& values) const;
 
-  // Packed copies, in the same layout.
+  // A packed copy of the components at `rows`, in that order and in the same
+  // layout. Rows may repeat or be negative.
   absl::StatusOr<NestedTensor> Gather(absl::Span<const int64_t> rows) const;
+
+  // A packed, writable copy in the same layout.
   absl::StatusOr<NestedTensor> Clone() const;
+
+  // A packed copy in the same layout, converted to `dtype`.
   absl::StatusOr<NestedTensor> To(DType dtype) const;
 
-  // This tensor over just its own values if it can be, and otherwise a
-  // read-only packed copy.
+  // The same components, such that is_packed() is true: a view if they already
+  // lie end to end, and otherwise a read-only copy.
   absl::StatusOr<NestedTensor> Packed() const;
 
-  // A dense copy, as large in each dimension as the largest component.
+  // A dense copy whose row i holds component i, followed by `padding` up to the
+  // largest size of any component in each dimension.
   absl::StatusOr<Tensor> ToPadded(Scalar padding = 0) const;
 
-  // Writes in place. Each component of `source` must have the shape of its
-  // partner.
+  // Copies `source` into the components, in place. It must have the same dtype,
+  // the same number of components, and the same shape for each.
   absl::Status Write(const NestedTensor& source) const;
+
+  // Sets every element of the components to `value`. Returns OutOfRange if the
+  // dtype cannot hold it.
   absl::Status Fill(Scalar value) const;
 
-  // Such as "jagged float32[3, *, 5]".
+  // The layout, dtype and shape, such as "jagged float32[3, *, 5]".
   std::string ToString() const;
 
-  // Joins the components of tensors that have one dtype and layout.
+  // Concatenates the components of nested tensors with the same dtype and
+  // layout.
   friend absl::StatusOr<NestedTensor> Cat(
       absl::Span<const NestedTensor> tensors);
 
@@ -131,7 +165,7 @@ class NestedTensor {
   explicit NestedTensor(Parts parts)
       : parts_(std::make_shared<const Parts>(std::move(parts))) {}
 
-  // Uninitialised and packed, with the dtype and layout of this one.
+  // An uninitialized, packed tensor with the dtype and layout of this one.
   absl::StatusOr<NestedTensor> EmptyWithShapes(const Tensor& shapes) const;
 
   int64_t Start(int64_t position) const;
@@ -142,6 +176,8 @@ class NestedTensor {
   std::shared_ptr<const Parts> parts_;
 };
 
+// A packed copy of the components of all `tensors`, in order. They must have
+// the same dtype, layout and component rank.
 absl::StatusOr<NestedTensor> Cat(absl::Span<const NestedTensor> tensors);
 
 }  // namespace tdict

@@ -16,29 +16,38 @@
 
 namespace tdict {
 
-// The tensors must have one dtype, and one shape but for `dim`.
+// Copies `tensors` end to end along `dim`. They must have the same dtype, and
+// the same shape except along `dim`.
 absl::StatusOr<Tensor> Cat(absl::Span<const Tensor> tensors, int dim = 0);
 
-// Joins tensors of one dtype and shape along a new dimension.
+// Copies `tensors` into one tensor, along a new dimension at `dim`. They must
+// have the same dtype and shape.
 absl::StatusOr<Tensor> Stack(absl::Span<const Tensor> tensors, int dim = 0);
 
-// torch.gather: for dim 0, result[i][j] = tensor[index[i][j]][j]. The index is
-// int64, of the tensor's rank, and no larger in the other dimensions.
+// PyTorch's `torch.gather`: for dim 0, result[i][j] = tensor[index[i][j]][j].
+// `index` is int64, has the rank of `tensor`, and is no larger than it in any
+// dimension except `dim`.
 absl::StatusOr<Tensor> TakeAlong(const Tensor& tensor, const Tensor& index,
                                  int dim);
 
-// Tensor.scatter_: for dim 0, tensor[index[i][j]][j] = source[i][j]. The source
-// is broadcast to the index.
+// PyTorch's `Tensor.scatter_`: for dim 0, tensor[index[i][j]][j] =
+// source[i][j], in place. `index` is int64, has the rank of `tensor`, and is no
+// larger than it in any dimension except `dim`. `source` has the dtype of
+// `tensor`, and is broadcast to the shape of `index`.
 absl::Status PutAlong(const Tensor& tensor, const Tensor& index,
                       const Tensor& source, int dim);
 
-// `a` where the bool `condition` holds, and `b` elsewhere. They have one dtype.
+// A new tensor with the elements of `a` where the bool `condition` is true, and
+// those of `b` elsewhere. `a` and `b` must have the same dtype. All three are
+// broadcast.
 absl::StatusOr<Tensor> Where(const Tensor& condition, const Tensor& a,
                              const Tensor& b);
 
-// Writes `value` in place, where the bool `mask` holds.
+// Sets `tensor` to `value`, in place, where the bool `mask` is true. The mask
+// is broadcast to the tensor.
 absl::Status MaskedFill(const Tensor& tensor, const Tensor& mask, Scalar value);
 
+// The operator that Compare() applies.
 enum class Comparison : uint8_t {
   kEqual,
   kNotEqual,
@@ -48,25 +57,44 @@ enum class Comparison : uint8_t {
   kGreaterEqual
 };
 
-// Gives bools. Unlike dtypes are promoted first. Complex values have no order.
+// Compares `a` with `b` element by element, and returns a bool tensor. The
+// operands are broadcast, and different dtypes are promoted first. Complex
+// values allow only kEqual and kNotEqual.
 absl::StatusOr<Tensor> Compare(const Tensor& a, Comparison comparison,
                                const Tensor& b);
+
+// Compares each element of `a` with `b`, and returns a bool tensor. If `a` is
+// floating-point, `b` is first rounded to its precision, so 0.1 equals 0.1f.
+// Complex values allow only kEqual and kNotEqual.
 absl::StatusOr<Tensor> Compare(const Tensor& a, Comparison comparison,
                                Scalar b);
 
+// The operator that Logical() applies.
 enum class Logic : uint8_t { kAnd, kOr, kXor };
 
-// Give bools. Any element but zero counts as true.
+// Combines `a` and `b` element by element, and returns a bool tensor. The
+// operands are broadcast, and any nonzero element counts as true.
 absl::StatusOr<Tensor> Logical(const Tensor& a, Logic logic, const Tensor& b);
+
+// A bool tensor that is true where `tensor` is zero.
 absl::StatusOr<Tensor> LogicalNot(const Tensor& tensor);
 
+// What Reduce() computes.
 enum class Reduction : uint8_t {
-  kAll,   // Gives bool.
-  kAny,   // Gives bool.
-  kSum,   // Gives int64 for bools and integers, but uint64 for uint64.
-  kMean,  // Gives float64 for bools and integers.
-  kMin,   // Gives NaN if there is one. An error without elements.
-  kMax,   // Likewise.
+  // Whether every element is nonzero. The result is bool.
+  kAll,
+  // Whether any element is nonzero. The result is bool.
+  kAny,
+  // The sum. It is int64 for bools and integers, except uint64 for uint64.
+  kSum,
+  // The mean. It is float64 for bools and integers.
+  kMean,
+  // The minimum, or NaN if any element is NaN. An error if there are no
+  // elements.
+  kMin,
+  // The maximum, or NaN if any element is NaN. An error if there are no
+  // elements.
+  kMax,
 };
 
 struct ReduceOptions {
@@ -76,11 +104,13 @@ struct ReduceOptions {
   bool keep_dims = false;
 };
 
-// Floats are accumulated in float64, and rounded once.
+// Reduces `tensor` over `options.dims`, or by default over all dimensions.
+// Floats are accumulated in float64, and rounded once at the end.
 absl::StatusOr<Tensor> Reduce(const Tensor& tensor, Reduction reduction,
                               const ReduceOptions& options = {});
 
-// Whether both have the same dtype, shape and bits. Equal NaNs count as equal.
+// Whether `a` and `b` have the same dtype, shape and bits, whatever their
+// strides. NaNs with the same bits are identical, and 0.0 and -0.0 are not.
 bool Identical(const Tensor& a, const Tensor& b);
 
 }  // namespace tdict

@@ -12,7 +12,8 @@
 
 namespace tdict {
 
-// One element of any dtype, held without loss.
+// One element of any dtype, held without loss. C++ numbers convert to it
+// implicitly.
 class Scalar {
  public:
   // NOLINTBEGIN(google-explicit-constructor): a number is a Scalar.
@@ -23,12 +24,13 @@ class Scalar {
   Scalar(std::complex<double> value) : Scalar(DType::kComplex128, &value) {}
   // NOLINTEND(google-explicit-constructor)
 
-  // Reads one element from memory.
+  // Copies one element of `dtype` from the address `element`.
   Scalar(DType dtype, const void* element);
 
   DType dtype() const { return dtype_; }
 
-  // Converts as Tensor::To does.
+  // The value converted to T, by the rules of Tensor::To(). Does not check that
+  // it fits.
   template <typename T>
   T As() const {
     T value{};
@@ -36,17 +38,19 @@ class Scalar {
     return value;
   }
 
-  // Writes one element to memory, converted likewise.
+  // Writes the value to the address `element` as one element of `dtype`,
+  // converted by the rules of Tensor::To(). Does not check that it fits.
   void Store(DType dtype, void* element) const;
 
-  // An error if `dtype` cannot hold this value but for rounding: 300 in uint8,
-  // NaN in int32, 1e10 in float16, or an imaginary part in a real type.
+  // Returns OutOfRange if converting to `dtype` would do more than round the
+  // value or drop its fraction: for example 300 in uint8, NaN in int32, 1e10 in
+  // float16, or an imaginary part in a real type. Any value fits bool.
   absl::Status CheckFits(DType dtype) const;
 
   // The shortest text that reads back as the same value.
   std::string ToString() const;
 
-  // Compares values, whatever the dtypes.
+  // Whether the values are numerically equal, whatever their dtypes.
   friend bool operator==(const Scalar& a, const Scalar& b);
 
   template <typename Sink>

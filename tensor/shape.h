@@ -14,14 +14,15 @@ namespace tdict {
 // Sizes or strides, outermost first. Up to six are held without allocating.
 using Shape = absl::InlinedVector<int64_t, 6>;
 
-// Such as "[4, 3]".
+// Formats a shape, as in "[4, 3]".
 std::string ShapeToString(absl::Span<const int64_t> shape);
 
-// The product of the sizes. Refuses negative sizes, too many of them, and
-// overflow.
+// The product of the sizes. Returns InvalidArgument for a negative size, more
+// than kMaxRank dimensions, or 2^58 elements or more.
 absl::StatusOr<int64_t> CountElements(absl::Span<const int64_t> shape);
 
-// The bytes of a dense tensor, with the same checks.
+// The size in bytes of a contiguous tensor. Returns InvalidArgument for a shape
+// that CountElements() refuses.
 absl::StatusOr<int64_t> CountBytes(DType dtype,
                                    absl::Span<const int64_t> shape);
 

@@ -8,13 +8,16 @@
 #include "absl/status/status.h"
 #include "tdict/base/internal/cxx20.h"
 
-// Returns from the enclosing function unless the absl::Status is OK.
+// Evaluates an absl::Status, and returns it from the enclosing function unless
+// it is OK.
 #define TDICT_RETURN_IF_ERROR(...)                                       \
   TDICT_INTERNAL_RETURN(TDICT_INTERNAL_JOIN(tdict_status_, __COUNTER__), \
                         __VA_ARGS__)
 
-// Declares or assigns `lhs` from an absl::StatusOr, or returns its error.
-// Expands to several statements.
+// Evaluates an absl::StatusOr. On an error, returns its status from the
+// enclosing function. Otherwise moves its value to `lhs`, which may be a
+// declaration. Expands to several statements, so it needs braces under an `if`
+// or a loop.
 #define TDICT_ASSIGN_OR_RETURN(lhs, ...)                                      \
   TDICT_INTERNAL_ASSIGN(TDICT_INTERNAL_JOIN(tdict_result_, __COUNTER__), lhs, \
                         __VA_ARGS__)

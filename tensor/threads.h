@@ -1,17 +1,18 @@
-// Large copies, gathers and saves share one pool of threads. It starts on first
-// use, and starts afresh in a forked child.
+// Large copies, gathers and saves share one pool of threads. The pool starts on
+// first use, and a forked child starts its own.
 
 #ifndef TDICT_TENSOR_THREADS_H_
 #define TDICT_TENSOR_THREADS_H_
 
 namespace tdict {
 
-// The most threads that one operation uses, the caller's included. The default
-// is $TDICT_MAX_THREADS, or else the CPUs that the process may use within the
-// quota of its cgroup, up to 16.
+// The most threads that one operation uses, including the calling thread. The
+// default is $TDICT_MAX_THREADS if that is set. Otherwise it is the number of
+// CPUs that the process may use, within its cgroup's quota, and at most 16.
 int MaxThreads();
 
-// With 1 or less, all work stays on the caller's thread. Thread-safe.
+// Sets MaxThreads() for the whole process. With 1 or less, all work stays on
+// the calling thread. Thread-safe.
 void SetMaxThreads(int count);
 
 }  // namespace tdict
