@@ -10,24 +10,33 @@
 
 namespace tdict {
 
-// Anonymous memory that other processes can map, given its descriptor. It has
-// no name, and the system frees it with its last descriptor or mapping, however
-// their processes end.
+// A file descriptor for a region of anonymous shared memory, which any process
+// that has the descriptor can map. (The name is Python tensordict's; it is not
+// a callback.) The region has no path. The kernel frees it when its last
+// descriptor and mapping are gone, even if their processes were killed.
 //
-// Copies share one descriptor, which is closed on exec. Thread-safe.
+// Copies of a Handler share one descriptor, which is closed with the last copy
+// and on exec. Thread-safe.
 class Handler {
  public:
-  // `size` zero bytes, all reserved now unless `sparse`. Uses a memfd sealed
-  // against resizing, or without memfd an unlinked file in /dev/shm or $TMPDIR.
+  // A new region of `size` zero bytes. Unless `sparse`, the memory is reserved
+  // now. The region is a memfd that is sealed against resizing, or where memfd
+  // is unavailable, an unlinked file in /dev/shm or $TMPDIR.
   static absl::StatusOr<Handler> Create(int64_t size, bool sparse = false);
 
-  // Takes over `fd`, and closes it on an error too.
+  // Takes ownership of `fd`, a descriptor of shared memory or a regular file.
+  // Closes it on an error too.
   static absl::StatusOr<Handler> Adopt(int fd);
 
+  // The descriptor. The Handler keeps owning it.
   int fd() const;
+
+  // The size of the region in bytes, when it was created or adopted.
   int64_t size() const;
 
-  // Whether nobody can shrink it. If someone does, readers get SIGBUS.
+  // Whether the kernel prevents the region from shrinking. If an unsealed
+  // region is shrunk, touching the lost part raises SIGBUS. This is unrelated
+  // to Seal(), which records checksums.
   bool is_sealed() const;
 
  private:
