@@ -13,8 +13,9 @@
 
 namespace tdict {
 
-// The path to an entry: "reward", or {"next", "obs"}. A name is any text, and
-// is never split at a separator. The empty key names the dict itself.
+// The path to an entry, as a list of names: "reward", or {"next", "obs"}. A
+// name is any text, and is never split at a separator such as "." or "/". The
+// empty key names the dict itself.
 class Key {
  public:
   Key() = default;
@@ -26,22 +27,31 @@ class Key {
   Key(std::initializer_list<std::string_view> names)
       : names_(names.begin(), names.end()) {}
   // NOLINTEND(google-explicit-constructor)
-  // The literal 0 would otherwise pass for a null name. Index() takes numbers.
+
+  // Deleted so that the literal 0 is not taken for a null name. To select by
+  // position, use TensorDict::Index().
   Key(std::nullptr_t) = delete;
-  // A template, or Clang would find `key = {}` ambiguous.
+
+  // Deleted so that {0} is not taken for a null name. It is a template because
+  // Clang would otherwise find `key = {}` ambiguous.
   template <typename = void>
   Key(std::initializer_list<std::nullptr_t>) = delete;
+
+  // A key with a copy of `names`, outermost first.
   explicit Key(absl::Span<const std::string> names)
       : names_(names.begin(), names.end()) {}
 
   absl::Span<const std::string> names() const { return names_; }
+
+  // The number of names.
   size_t size() const { return names_.size(); }
   bool empty() const { return names_.empty(); }
 
-  // This key, and then `name`.
+  // This key with `name` appended.
   Key Child(std::string_view name) const;
 
-  // For people: "reward" or ("next", "obs"), with control codes escaped.
+  // The key for display, such as "reward" or ("next", "obs"). Control
+  // characters are escaped.
   std::string ToString() const;
 
   friend bool operator==(const Key& a, const Key& b) = default;

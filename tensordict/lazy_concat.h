@@ -1,5 +1,5 @@
-// Dicts of unequal lengths, such as episodes, seen as one along their first
-// batch dimension.
+// Presents dicts of unequal lengths, such as episodes, as one dict along their
+// first batch dimension, without copying them.
 #ifndef TDICT_TENSORDICT_LAZY_CONCAT_H_
 #define TDICT_TENSORDICT_LAZY_CONCAT_H_
 
@@ -14,41 +14,49 @@
 
 namespace tdict {
 
-// Joins `members` without a copy. They have the same keys, dtypes and further
-// sizes.
+// Concatenates `members` along their first batch dimension, without a copy.
+// They must have the same keys, dtypes and trailing dimensions.
 //
-// Get() of a leaf gives a read-only copy, and Gather() reads only its rows.
-// Indexing the first dimension with an integer gives a view of the member.
-// Writes reach the members. So do changes of structure, but a view of the
-// concatenation refuses those. It is sent to another process as a copy.
+// Get() of a leaf returns a read-only copy, and Gather() reads only the rows
+// that it needs. Indexing the first dimension with an integer returns a view of
+// that row in its member. Writes reach the members. So do changes of structure,
+// such as Set(), except that a view of the concatenation refuses them. Sending
+// a concatenation to another process copies it.
 //
-// The batch size of each member is fixed while the concatenation lives. If a
-// member is given a leaf that the others lack, or one of another dtype or
-// shape, reading its rows is an error.
+// A member's batch size cannot change while the concatenation exists. If a
+// member is later given a leaf that the others lack, or one of another dtype or
+// shape, reading its rows returns an error.
 absl::StatusOr<TensorDict> LazyConcat(std::vector<TensorDict> members);
 
+// Options for a concatenation that opens its members on demand.
 struct LazyConcatOptions {
-  // The most members that stay open, the first among them. Each call that is
-  // under way may hold one more, and so does each view of a single member.
+  // The most members that stay open: at least 2, counting the first member,
+  // which is never closed. Each call in progress may hold one more open, and so
+  // does each view of a single member.
   int64_t max_open = 64;
-  // The length of each member. Without them, each is opened once to find it.
+  // The number of rows in each member. If empty, each member is opened once to
+  // find out.
   std::vector<int64_t> lengths;
-  // What messages call each member, such as its path. By default, its number.
+  // A name for each member in error messages, such as its path. If empty,
+  // members are named by position.
   std::vector<std::string> labels;
 };
 
-// Gives the member at a position. It is called from any thread, and again
-// whenever the member has been dropped, so it must give the same data each
-// time.
+// Opens the member at a position. It may be called from any thread, and is
+// called again when a member that was closed is needed, so it must return the
+// same data each time.
 using MemberOpener = std::function<absl::StatusOr<TensorDict>(int64_t)>;
 
-// The same over `count` members that are opened as they are needed. The
-// structure cannot be changed, since a member would forget that.
+// Concatenates `count` dicts along their first batch dimension, calling `open`
+// for each as it is needed. They must have the same keys, dtypes and trailing
+// dimensions. Reads and writes work as in a concatenation of open dicts.
+// Changes of structure are refused, since they would be lost when a member is
+// closed.
 absl::StatusOr<TensorDict> LazyConcat(int64_t count, MemberOpener open,
                                       const LazyConcatOptions& options = {});
 
-// The row at which each member begins. Nothing if `dict` is not a lazy
-// concatenation, or is a view that shows only a part of one.
+// The row at which each member begins. Returns nullopt if `dict` is not a lazy
+// concatenation, or is a view of only part of one.
 std::optional<std::vector<int64_t>> ConcatStarts(const TensorDict& dict);
 
 }  // namespace tdict

@@ -1,6 +1,6 @@
-// Operations over all the tensors of a dict. Results are new dicts in memory,
-// in which lazy stacks stay lazy stacks and non-tensor leaves are carried
-// along, unless said otherwise.
+// Operations over all the tensors of a dict. Unless a function says otherwise,
+// its result is a new dict in memory, in which lazy stacks are still lazy
+// stacks and non-tensor leaves are copied.
 
 #ifndef TDICT_TENSORDICT_OPS_H_
 #define TDICT_TENSORDICT_OPS_H_
@@ -16,61 +16,90 @@
 namespace tdict {
 
 struct ApplyOptions {
-  // Whether `function` may run on several leaves at once.
+  // Whether Apply() may call the function on several threads at once.
   bool threaded = false;
-  // The batch size of the result, if `function` changes it.
+  // The batch size of the result, if the function changes it. By default it is
+  // that of the input.
   std::optional<Shape> batch_size;
 };
 
-// Replaces each tensor by what `function` returns. A nested tensor is passed
-// one component at a time.
+// A new dict in which each tensor is replaced by what `function` returns for
+// it. A nested tensor is passed one component at a time. Other leaves are
+// copied.
 absl::StatusOr<TensorDict> Apply(
     const TensorDict& dict,
     absl::FunctionRef<absl::StatusOr<Tensor>(const Key&, const Tensor&)>
         function,
     const ApplyOptions& options = {});
 
-// Converts every tensor.
+// A copy of `dict` with every tensor converted to `dtype`, including integer
+// and bool tensors.
 absl::StatusOr<TensorDict> Cast(const TensorDict& dict, DType dtype);
 
-// Zeros in the shape of `model`, whose dense leaves are not read.
+// A new dict with the keys, dtypes and shapes of `model`, in which every tensor
+// is zero. Non-tensor leaves are copied. The dense leaves of `model` are not
+// read.
 absl::StatusOr<TensorDict> ZerosLike(const TensorDict& model);
 
-// The children of `model`, without any leaf.
+// A new dict with the batch size and the child dicts of `model`, but no leaves.
 absl::StatusOr<TensorDict> EmptyStructure(const TensorDict& model);
 
-// Write in place: to every tensor, to those at or below `key`, or to the batch
-// elements where the bool `mask`, which has leading batch dimensions, holds.
+// Sets every element of every tensor to `value`, in place. If some dtype cannot
+// hold the value, returns OutOfRange and changes nothing.
 absl::Status Fill(const TensorDict& dict, Scalar value);
+
+// Sets every element of the tensors at or below `key` to `value`, in place. If
+// some dtype cannot hold the value, returns OutOfRange and changes nothing.
 absl::Status Fill(const TensorDict& dict, const Key& key, Scalar value);
+
+// Sets every tensor to `value`, in place, in the batch elements where `mask` is
+// true. The mask is bool, and its shape is the leading batch dimensions.
 absl::Status MaskedFill(const TensorDict& dict, const Tensor& mask,
                         Scalar value);
 
-// `a` for the batch elements where `condition` holds, and `b` elsewhere.
+// A new dict with the batch elements of `a` where `condition` is true, and
+// those of `b` elsewhere. The dicts must have the same keys and batch size. The
+// condition is bool, and its shape is the leading batch dimensions. Lazy stacks
+// become ordinary dicts.
 absl::StatusOr<TensorDict> Where(const Tensor& condition, const TensorDict& a,
                                  const TensorDict& b);
 
-// Leaf by leaf, for dicts with the same keys. Non-tensor leaves can be compared
-// for equality with each other, and are otherwise left out.
+// Compares two dicts leaf by leaf, and returns a dict of bool tensors. They
+// must have the same keys and batch size. Non-tensor leaves are compared for
+// kEqual and kNotEqual, and left out for the other comparisons. Opaque leaves
+// are left out.
 absl::StatusOr<TensorDict> Compare(const TensorDict& a, Comparison comparison,
                                    const TensorDict& b);
+
+// Compares every tensor with `b`, and returns a dict of bool tensors. Other
+// leaves are left out.
 absl::StatusOr<TensorDict> Compare(const TensorDict& a, Comparison comparison,
                                    Scalar b);
+
+// Combines two dicts tensor by tensor, and returns a dict of bool tensors. They
+// must have the same keys and batch size. Any nonzero element counts as true.
+// Other leaves are left out.
 absl::StatusOr<TensorDict> Logical(const TensorDict& a, Logic logic,
                                    const TensorDict& b);
+
+// A dict of bool tensors that are true where those of `dict` are zero. Other
+// leaves are left out.
 absl::StatusOr<TensorDict> LogicalNot(const TensorDict& dict);
 
-// Whether all, or any, of the elements of all the tensors are not zero.
+// Whether every element of every tensor is nonzero. True if there are none.
 absl::StatusOr<bool> All(const TensorDict& dict);
+
+// Whether any element of any tensor is nonzero.
 absl::StatusOr<bool> Any(const TensorDict& dict);
 
-// Reduces each tensor along batch dimensions, or by default to one element.
-// Non-tensor leaves are left out, and lazy stacks are stacked.
+// Reduces each tensor over the batch dimensions in `options.dims`, or by
+// default to a single element. Non-tensor leaves are left out, and lazy stacks
+// become ordinary dicts.
 absl::StatusOr<TensorDict> Reduce(const TensorDict& dict, Reduction reduction,
                                   const ReduceOptions& options = {});
 
-// Whether both have the same batch sizes, keys in any order, and identical
-// leaves.
+// Whether `a` and `b` have the same batch sizes, the same keys in any order,
+// and identical leaves. Tensors are compared bit for bit.
 absl::StatusOr<bool> Identical(const TensorDict& a, const TensorDict& b);
 
 }  // namespace tdict

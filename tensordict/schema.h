@@ -1,4 +1,5 @@
-// The layout of a dict of dense tensors, apart from its batch size.
+// Describes the keys, dtypes and shapes of a dict of dense tensors, without its
+// batch size.
 #ifndef TDICT_TENSORDICT_SCHEMA_H_
 #define TDICT_TENSORDICT_SCHEMA_H_
 
@@ -12,20 +13,27 @@
 
 namespace tdict {
 
-// One tensor. Its shape leaves out the batch dimensions.
+// One dense leaf of a Schema.
 struct LeafSpec {
   Key key;
   DType dtype = DType::kFloat32;
+  // The dimensions that follow the batch size. Empty for one number in each
+  // batch element.
   Shape shape;
 };
 
+// The leaves of a dict, in order:
+//
+//   {{"obs", DType::kFloat32, {17}}, {{"next", "done"}, DType::kBool}}
 using Schema = std::vector<LeafSpec>;
 
-// A dict of zeros on the heap.
+// A new dict on the heap, with a tensor of zeros for each leaf of `schema`.
+// Returns InvalidArgument if a key appears twice.
 absl::StatusOr<TensorDict> Zeros(const Shape& batch_size, const Schema& schema);
 
 namespace internal {
-// The same with one element for each leaf, repeated over its shape.
+// A dict with the leaves of `schema`, each a single zero broadcast to its
+// shape.
 absl::StatusOr<TensorDict> RepeatedZeros(const Shape& batch_size,
                                          const Schema& schema);
 }  // namespace internal

@@ -7,11 +7,13 @@
 namespace tdict {
 
 // A copy of `dict` with all its tensors in one new region of shared memory,
-// each aligned to 64 bytes. Existing views keep the old bytes. Keys that hold
-// one tensor still do. Names and locks are kept.
+// each aligned to 64 bytes. `dict` and its views keep using the old bytes. Keys
+// that name the same tensor still do so in the copy. Dimension names and locks
+// are kept.
 absl::StatusOr<TensorDict> Share(const TensorDict& dict);
 
-// Whether every tensor can go to another process without a copy.
+// Whether every tensor is in shared memory or a shared mapping of a file, so
+// that it can be sent to another process without a copy.
 bool IsShared(const TensorDict& dict);
 
 }  // namespace tdict

@@ -14,12 +14,12 @@
 
 namespace tdict {
 
-// Plain data beside the tensors, as JSON has it: null, a bool, a number, a
-// string, a list, or an object whose members keep their order. Floats may be
-// NaN or infinite. Copies are deep.
+// Plain data as in JSON: null, a bool, a number, a string, a list, or an object
+// whose members keep their order. Unlike in JSON, a float may be NaN or
+// infinite. Copies are deep.
 class Value {
  public:
-  // An integer outside int64, in decimal.
+  // An integer outside the range of int64, as decimal text.
   struct BigInteger {
     std::string digits;
     friend bool operator==(const BigInteger&, const BigInteger&) = default;
@@ -27,7 +27,7 @@ class Value {
   using List = std::vector<Value>;
   using Object = std::vector<std::pair<std::string, Value>>;
 
-  // Null.
+  // The null value.
   Value() = default;
 
   // NOLINTBEGIN(google-explicit-constructor): each of these is a Value.
@@ -51,7 +51,8 @@ class Value {
   Value(Object object) : data_(std::move(object)) {}
   // NOLINTEND(google-explicit-constructor)
 
-  // Out of line, which spares every user the code of a recursive variant.
+  // The special members are defined out of line, so that users of this header
+  // do not compile the recursive variant's code.
   Value(const Value& other);
   Value(Value&& other) noexcept;
   Value& operator=(const Value& other);
@@ -60,24 +61,29 @@ class Value {
 
   bool is_null() const { return data_.index() == 0; }
 
-  // Null unless it holds a T: bool, int64_t, BigInteger, double, std::string,
-  // List or Object.
+  // A pointer to the T that this value holds, or null if it holds another type.
+  // T is bool, int64_t, BigInteger, double, std::string, List or Object.
   template <typename T>
   const T* As() const {
     return std::get_if<T>(&data_);
   }
+
+  // A mutable pointer to the T that this value holds, or null if it holds
+  // another type.
   template <typename T>
   T* As() {
     return std::get_if<T>(&data_);
   }
 
-  // The member of an object, or null.
+  // The member called `name`, or null if there is none or this is not an
+  // object.
   const Value* Find(std::string_view name) const;
 
-  // For people: like JSON, cut off after about `max_length` characters.
+  // JSON-like text for display, cut off after about `max_length` characters.
   std::string ToString(size_t max_length = 80) const;
 
-  // Types count, so 1 is not 1.0. NaN equals NaN.
+  // Whether both have the same type and value, so 1 does not equal 1.0. NaN
+  // equals NaN.
   friend bool operator==(const Value& a, const Value& b);
 
   template <typename Sink>
