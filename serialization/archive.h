@@ -13,22 +13,26 @@
 
 namespace tdict {
 
-// Maps stored leaves in place, and inflates deflated ones into memory. An
-// archive cannot be opened read-write, since that would break the zip's own
-// checksums.
+// Opens a .tdz archive. Uncompressed leaves are mapped in place, and compressed
+// ones are inflated into memory. Read-write access is refused, since a write
+// would invalidate the zip's own checksums.
 absl::StatusOr<TensorDict> OpenArchive(const std::filesystem::path& path,
                                        const OpenOptions& options = {});
 
+// Saves `dict` atomically as a .tdz archive. Leaves are compressed only if
+// `options.compression` says so.
 absl::Status SaveArchive(const TensorDict& dict,
                          const std::filesystem::path& path,
                          const SaveOptions& options = {});
 
-// Uses the zip's own CRC-32s, so it checks the archives of other writers too.
+// Reads the whole archive and compares it with the zip's own CRC-32s, so it can
+// check archives from other writers too. Mismatches are listed in the result.
 absl::StatusOr<Verification> VerifyArchive(const std::filesystem::path& path);
 
 namespace internal {
 
-// OpenArchive(), but no dense leaf is read, and each is zeros.
+// Opens an archive in order to list it. Dense leaves are not read, and appear
+// as zeros.
 absl::StatusOr<TensorDict> DescribeArchive(const std::filesystem::path& path);
 
 }  // namespace internal

@@ -1,5 +1,5 @@
-// Python's consolidated file: every tensor, and then JSON that describes them.
-// See docs/formats.md.
+// The consolidated file of Python's tensordict: the bytes of every tensor,
+// followed by JSON that describes them. See docs/formats.md.
 
 #ifndef TDICT_SERIALIZATION_CONSOLIDATED_FILE_H_
 #define TDICT_SERIALIZATION_CONSOLIDATED_FILE_H_
@@ -14,19 +14,24 @@
 
 namespace tdict {
 
-// Maps the file once, and reads no leaf.
+// Opens a consolidated file. By default the whole file is one mapping, and no
+// leaf is read until it is used.
 absl::StatusOr<TensorDict> OpenConsolidated(const std::filesystem::path& path,
                                             const OpenOptions& options = {});
 
+// Saves `dict` atomically as a consolidated file. Compression is refused.
 absl::Status SaveConsolidated(const TensorDict& dict,
                               const std::filesystem::path& path,
                               const SaveOptions& options = {});
 
+// Reads every leaf and the metadata of a consolidated file, and compares them
+// with the stored checksums. Mismatches are listed in the result.
 absl::StatusOr<Verification> VerifyConsolidated(
     const std::filesystem::path& path);
 
-// Computes the checksums anew. Call it when all writers have finished. A file
-// that Python wrote has no place for them, and must be saved again instead.
+// Recomputes and stores the checksums of a consolidated file. Call it after
+// writes in place, once all writers have finished. A file that Python wrote has
+// no room for checksums, so save it again instead.
 absl::Status SealConsolidated(const std::filesystem::path& path);
 
 }  // namespace tdict

@@ -13,43 +13,51 @@
 
 namespace tdict {
 
-// Maps the array in place, in C or Fortran order. A big-endian one is copied,
-// and so cannot be opened read-write. Dates and durations are int64 counts of
-// their unit. For an array of records or strings, use Open() of //io.
+// Maps a .npy file in place, whether it is in C or Fortran order. A big-endian
+// array is copied instead, and so cannot be opened read-write. Dates and
+// durations become int64 counts of their unit. For an array of records or
+// strings, use Open() from io/io.h.
 absl::StatusOr<Tensor> OpenNpy(const std::filesystem::path& path,
                                const OpenOptions& options = {});
 
-// The format has no place for a checksum.
+// Saves `tensor` atomically as a .npy file. The format has no room for a
+// checksum.
 absl::Status SaveNpy(const Tensor& tensor, const std::filesystem::path& path,
                      const SaveOptions& options = {});
 
-// The same for the only leaf of `dict`, piece by piece. Its key is not kept.
+// Saves the only leaf of `dict`, which must be dense, atomically as a .npy
+// file. The leaf is read piece by piece, and its key is not stored.
 absl::Status SaveNpy(const TensorDict& dict, const std::filesystem::path& path,
                      const SaveOptions& options = {});
 
-// Another writer's file gives a flat dict with no batch dimensions. Arrays of
-// strings are non-tensor leaves, those of records are dicts, and those of
-// objects are opaque. Cannot be read-write.
+// Opens a .npz file. One from SaveNpz() gives the dict that was saved, and any
+// other gives a flat dict with no batch dimensions. Arrays of strings become
+// non-tensor leaves, arrays of records become dicts, and arrays of objects
+// become opaque leaves. Read-write access is refused.
 absl::StatusOr<TensorDict> OpenNpz(const std::filesystem::path& path,
                                    const OpenOptions& options = {});
 
-// Nested keys are joined with dots. The structure goes where NumPy does not
-// look, so OpenNpz() restores it. Nested and opaque leaves are refused.
+// Saves `dict` atomically as a .npz file, with the names of each key joined by
+// dots. The dict's structure is stored where NumPy ignores it, so that
+// OpenNpz() can restore it. Nested tensors and opaque leaves are refused.
 absl::Status SaveNpz(const TensorDict& dict, const std::filesystem::path& path,
                      const SaveOptions& options = {});
 
-// Uses the zip's own CRC-32s.
+// Reads a whole .npz file and compares it with the zip's own CRC-32s.
+// Mismatches are listed in the result.
 absl::StatusOr<Verification> VerifyNpz(const std::filesystem::path& path);
 
 namespace internal {
 
-// A tensor, a dict for an array of records, or strings. With `stand_ins`, no
-// tensor is read, and each is zeros.
+// Opens a .npy file as a tensor, as a dict if it holds records, or as a
+// non-tensor leaf if it holds strings. With `stand_ins`, tensors are not read,
+// and appear as zeros.
 absl::StatusOr<Entry> OpenNpyEntry(const std::filesystem::path& path,
                                    const OpenOptions& options,
                                    bool stand_ins = false);
 
-// OpenNpz(), but no tensor is read, and each is zeros.
+// Opens a .npz file in order to list it. Tensors are not read, and appear as
+// zeros.
 absl::StatusOr<TensorDict> DescribeNpz(const std::filesystem::path& path);
 
 }  // namespace internal

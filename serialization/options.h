@@ -12,37 +12,44 @@
 
 namespace tdict {
 
+// How to open saved data.
 struct OpenOptions {
-  // Opening never changes a file, but that kReadWrite marks its checksums
-  // stale.
+  // Whether the leaves can be written. Opening never changes a file, except
+  // that kReadWrite marks its checksums as stale until it is sealed.
   Access access = Access::kReadOnly;
+  // Whether to map the data or read it into memory.
   Loading loading = Loading::kMap;
-  // The child to open in place of the root.
+  // The key of a child dict to open instead of the root.
   Key subtree;
   // The most bytes that the compressed entries of a zip file may inflate to.
+  // The default is 64 GiB.
   int64_t max_inflated_bytes = int64_t{64} << 30;
-  // Whether the rows of a TorchRL checkpoint come in the order in which they
-  // were written. A ring that has gone round is then a lazy concatenation.
+  // Whether to return the rows of a TorchRL checkpoint in the order in which
+  // they were written, instead of as stored. If its ring buffer has wrapped
+  // around, the result is then a lazy concatenation.
   bool oldest_first = false;
 };
 
+// Whether a save compresses the leaves.
 enum class Compression : uint8_t { kNone, kDeflate };
 
-// Told how many bytes of tensor data are written, of how many. Called from any
-// thread, but one call at a time. An error cancels the save, and is its result.
+// Reports that `done` of `total` bytes of tensor data have been written. It may
+// be called from any thread, but only one call runs at a time. Returning an
+// error cancels the save, which then returns that error.
 using Progress = std::function<absl::Status(int64_t done, int64_t total)>;
 
-// A save is atomic: whenever it fails or dies, the path holds the old data or
-// the new.
+// How to save. Every save is atomic: if it fails or its process is killed, the
+// path holds either the old data or the new.
 struct SaveOptions {
   IfExists if_exists = IfExists::kFail;
-  // Whether the data is on disk before it takes the name, so that the promise
-  // holds through a power failure too.
+  // Whether to wait until the data is on disk before it is renamed into place,
+  // which makes the save atomic across a power failure too.
   bool sync = true;
   // Whether to record a CRC-32C of each leaf.
   bool checksums = true;
-  // Only for archives, .npz and HDF5.
+  // Only archives, .npz files and HDF5 can be compressed.
   Compression compression = Compression::kNone;
+  // If set, it is called as data is written.
   Progress progress;
 };
 

@@ -13,31 +13,41 @@
 
 namespace tdict {
 
-// Maps a .safetensors file, or the shards that a .safetensors.index.json names.
-// A file from Python's to_safetensors() gives the dict that was saved. Any
-// other writer's gives a flat dict with no batch dimensions. A tensor of an
-// unknown dtype is opaque.
+// Maps a .safetensors file, or all the shards that a .safetensors.index.json
+// lists. A file from SaveSafetensors() or from tensordict's to_safetensors()
+// gives the dict that was saved. Any other gives a flat dict with no batch
+// dimensions. A tensor of an unknown dtype becomes an opaque leaf.
 absl::StatusOr<TensorDict> OpenSafetensors(const std::filesystem::path& path,
                                            const OpenOptions& options = {});
 
-// Nested keys are joined with dots. The structure goes in the file's metadata,
-// so OpenSafetensors() restores it. Nested and opaque leaves are refused.
+// Saves `dict` atomically as a .safetensors file, with the names of each key
+// joined by dots. The dict's structure is stored in the file's metadata, so
+// that OpenSafetensors() can restore it. Nested tensors and opaque leaves are
+// refused.
 absl::Status SaveSafetensors(const TensorDict& dict,
                              const std::filesystem::path& path,
                              const SaveOptions& options = {});
 
-// The strings that a writer put under `__metadata__`, as an object.
+// The strings under the file's `__metadata__`, as a Value::Object. Leaves out
+// those that tdict writes for its structure and checksums.
 absl::StatusOr<Value> ReadSafetensorsMetadata(
     const std::filesystem::path& path);
 
-// As for a consolidated file.
+// Reads every tensor and the metadata of a safetensors file or its shards, and
+// compares them with the checksums that tdict stored. Mismatches are listed in
+// the result.
 absl::StatusOr<Verification> VerifySafetensors(
     const std::filesystem::path& path);
+
+// Recomputes and stores the checksums of a safetensors file. Call it after
+// writes in place, once all writers have finished. A file from another writer
+// has no room for checksums, so save it again instead.
 absl::Status SealSafetensors(const std::filesystem::path& path);
 
 namespace internal {
 
-// OpenSafetensors(), but no tensor is read, and each is zeros.
+// Opens a safetensors file in order to list it. Tensors are not read, and
+// appear as zeros.
 absl::StatusOr<TensorDict> DescribeSafetensors(
     const std::filesystem::path& path);
 

@@ -1,8 +1,9 @@
-// Turns a tensor, a dict or any view of them into bytes that another process
-// can turn back. The format is in wire.proto, and docs/sending.md describes it.
+// Serializes a tensor, a dict or any view of them into a message for another
+// process. wire.proto defines the format, and docs/sending.md describes it.
 //
-// Keys and their order, batch sizes, names, locks, lazy stacks, non-tensor
-// values and read-only access all arrive as they were. Thread-safe.
+// A message preserves keys and their order, batch sizes, dimension names,
+// locks, lazy stacks, non-tensor values and read-only access. All functions
+// here are thread-safe.
 
 #ifndef TDICT_SERIALIZATION_WIRE_H_
 #define TDICT_SERIALIZATION_WIRE_H_
@@ -20,63 +21,89 @@
 
 namespace tdict {
 
-// Lets dicts of a further backend travel as a reference to their file.
-// //persistent:h5_wire supplies one.
+// Lets a kind of dict that this package does not know, such as an HDF5 one, be
+// sent as a reference to its file. H5WireCodec() in persistent/h5_wire.h
+// returns one.
 struct WireCodec {
-  // The same at the sender and the receiver.
+  // Identifies the codec in a message. Sender and receiver must use the same
+  // name.
   std::string name;
-  // Gives nothing for a dict of another backend.
+  // Returns a reference to the dict, or nullopt if this codec does not handle
+  // its kind.
   std::function<absl::StatusOr<std::optional<std::string>>(const TensorDict&)>
       encode;
-  // Runs only at a receiver that allows paths.
+  // Opens the dict that a reference names. Called only if the receiver has set
+  // `allow_paths`.
   std::function<absl::StatusOr<TensorDict>(std::string_view)> decode;
 };
 
 struct SerializeOptions {
-  // Whether data in files is named by path in place of being copied, for a
-  // receiver that sees the same file system.
+  // Whether to send the paths of mapped files instead of their bytes. The
+  // receiver must see the same file system, and set `allow_paths`.
   bool files_by_path = false;
-  // Used for data that goes by path.
+  // Codecs for dicts that can be sent by path. Used only with `files_by_path`,
+  // which refuses an HDF5 dict unless H5WireCodec() is among them.
   std::vector<WireCodec> codecs;
 };
 
+// What a receiver allows. The defaults do not trust the sender.
 struct DeserializeOptions {
-  // Whether the sender may have this process open files, also for writing.
+  // Whether a message may make this process open files, even for writing.
   bool allow_paths = false;
-  // Whether to map a descriptor that the sender could shrink, and so crash this
-  // process with SIGBUS.
+  // Whether to map shared memory that is not sealed against shrinking. The
+  // sender could shrink it, and so crash this process with SIGBUS.
   bool allow_unsealed = false;
-  // Whether tensors that came by value are read-only, so that a write which the
-  // sender would never see fails.
+  // Whether tensors that were sent by value arrive read-only, so that a write
+  // fails instead of going unseen by the sender.
   bool read_only_copies = false;
+  // Codecs for dicts that were sent by path. They must include the sender's.
   std::vector<WireCodec> codecs;
 };
 
-// By value, in bytes of any length that fit any RPC or queue. The size follows
-// the view, not its storage, and views that share elements still do on arrival.
+// Serializes `entry` by value, into a string of any length that an RPC or a
+// queue can carry. A view takes only the space of its own elements, not that of
+// its storage. Views that share elements still share them on arrival.
 absl::StatusOr<std::string> Serialize(const Entry& entry,
                                       const SerializeOptions& options = {});
+
+// Serializes all the bytes of `storage`, for DeserializeStorage().
 absl::StatusOr<std::string> Serialize(const Storage& storage,
                                       const SerializeOptions& options = {});
 
-// Trusts nothing in `bytes`. Returns DataLoss if they are damaged, and
-// PermissionDenied if they ask for what `options` does not allow.
+// Rebuilds an entry from the result of Serialize(). `bytes` need not be
+// trusted. Returns DataLoss if they are malformed, and PermissionDenied if they
+// need something that `options` does not allow. Messages have no checksum, so a
+// changed element goes unnoticed.
 absl::StatusOr<Entry> Deserialize(std::string_view bytes,
                                   const DeserializeOptions& options = {});
+
+// Rebuilds a storage from the result of Serialize(). `bytes` need not be
+// trusted. Returns DataLoss if they are malformed, and PermissionDenied if they
+// need something that `options` does not allow.
 absl::StatusOr<Storage> DeserializeStorage(
     std::string_view bytes, const DeserializeOptions& options = {});
 
-// For a transport that can pass descriptors. //parallel:channel is one.
+// A message that refers to shared memory, for a transport that can pass file
+// descriptors. Channel, in parallel/channel.h, is such a transport.
 struct WireMessage {
   std::string bytes;
-  // To be delivered in this order.
+  // The shared-memory regions that `bytes` refers to. They must be delivered in
+  // this order.
   std::vector<Handler> handlers;
 };
 
-// By reference: whatever is in a handler or a file stays there, and both sides
-// see each other's writes. The rest, copy-on-write data included, is copied.
+// Serializes `entry` without copying data that is in shared memory or a mapped
+// file, so that both sides see each other's writes to it. An HDF5 dict is
+// refused unless `codecs` has H5WireCodec(). All other data, including
+// copy-on-write data, is copied. Files go by path, so the receiver must set
+// `allow_paths` for them.
 absl::StatusOr<WireMessage> SerializeByReference(
     const Entry& entry, absl::Span<const WireCodec> codecs = {});
+
+// Rebuilds an entry from the result of SerializeByReference(), mapping the
+// regions and files that it refers to. Returns DataLoss if the message is
+// malformed, and PermissionDenied if it needs something that `options` does not
+// allow.
 absl::StatusOr<Entry> Deserialize(const WireMessage& message,
                                   const DeserializeOptions& options = {});
 
