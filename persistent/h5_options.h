@@ -12,53 +12,65 @@
 
 namespace tdict {
 
-// How new datasets are stored, at every depth. By default they are contiguous,
-// which samples fastest. Any other setting makes them chunked.
+// How new datasets are stored, in the dict and all its children. By default
+// they are contiguous, which is the fastest to sample. Setting any option makes
+// them chunked.
 struct H5DatasetOptions {
-  // From 1 to 9, or 0 for no compression.
+  // The gzip level from 1 to 9, or 0 for no compression.
   int gzip_level = 0;
-  // Groups the bytes of elements by significance, which helps compression.
+  // Whether to use HDF5's shuffle filter, which groups the bytes of elements by
+  // significance and so helps compression.
   bool shuffle = false;
-  // Has HDF5 check each chunk that is read.
+  // Whether to store a checksum with each chunk, which HDF5 checks on reading.
   bool fletcher32 = false;
-  // The rows in a chunk. 0 picks as many as make about 16 KiB.
+  // The number of rows in a chunk. With 0, chunks are about 16 KiB.
   int64_t chunk_rows = 0;
-  // Whether AppendH5() can lengthen them without first rewriting them.
+  // Whether to create the datasets resizable, so that the first AppendH5() need
+  // not rewrite them.
   bool appendable = false;
 };
 
+// Whether to lock the file against other processes.
 enum class H5Locking : uint8_t {
-  // One writing process or many reading ones, by the lock that HDF5 itself
-  // takes. Within a process, all who open a file share it.
+  // Take the file lock that HDF5 itself uses, which allows one writing process
+  // or many reading ones. All openings of a file within one process share the
+  // lock.
   kOn,
-  // For file systems without locks. The caller keeps writers apart.
+  // Take no lock, for file systems that have none. The caller must make sure
+  // that a writer has the file to itself.
   kOff,
 };
 
 struct H5OpenOptions {
   // kReadOnly or kReadWrite.
   Access access = Access::kReadOnly;
-  // The group to open in place of the root.
+  // The key of a group to open instead of the root.
   Key subtree;
-  // In place of the stored or inferred one. Every entry must start with it.
+  // A batch size to use instead of the stored or inferred one. The shape of
+  // every entry must start with it.
   std::optional<Shape> batch_size;
   H5Locking locking = H5Locking::kOn;
-  // Whether external links, external raw storage and virtual datasets may name
-  // other files to read. Otherwise they are opaque.
+  // Whether to read the other files that external links, external raw storage
+  // and virtual datasets name. If false, such entries are opaque leaves.
   bool follow_external = false;
-  // kRead never maps the file.
+  // With kMap, contiguous datasets are copied from a mapping of the file. With
+  // kRead, the file is never mapped.
   Loading loading = Loading::kMap;
-  // Whether a transaction waits for the disk, and so survives a power failure
-  // as well as the death of the process.
+  // Whether a commit waits for the disk, so that it survives a power failure as
+  // well as the death of the process.
   bool sync = true;
+  // How datasets that are added through this dict are stored.
   H5DatasetOptions datasets;
 };
 
 struct H5CreateOptions {
   IfExists if_exists = IfExists::kFail;
-  // As in H5OpenOptions.
+  // Whether to lock the file against other processes.
   H5Locking locking = H5Locking::kOn;
+  // Whether a commit waits for the disk, so that it survives a power failure as
+  // well as the death of the process.
   bool sync = true;
+  // How datasets that are added through this dict are stored.
   H5DatasetOptions datasets;
 };
 

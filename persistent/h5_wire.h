@@ -5,13 +5,14 @@
 
 namespace tdict {
 
-// Lets an HDF5 dict, or any view or selection of one, travel as its file and
-// group. Put it among the codecs of both the sender and the receiver.
+// A codec that sends an HDF5 dict, or any view or selection of one, as a
+// reference to its file and group instead of as data. Add it to the `codecs`
+// option of both the sender and the receiver.
 //
 // Sending flushes the dict. The receiver opens the file with the sender's
-// access and options, and never creates or empties it. HDF5's lock still
-// applies, so while one process has a file open for writing, no other can
-// receive it: close it first, or share a dict that was opened read-only.
+// access and options, and never creates or truncates it. HDF5's lock still
+// applies, so no other process can receive a file that is open for writing:
+// close it first, or send a dict that was opened read-only.
 WireCodec H5WireCodec();
 
 }  // namespace tdict
