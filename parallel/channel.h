@@ -18,43 +18,53 @@
 
 namespace tdict {
 
+// Options for one end of a Channel.
 struct ChannelOptions {
-  // Whether the peer may have this process open files. By default it may if it
-  // runs as the same user.
+  // Whether messages from the peer may make this process open files, even for
+  // writing. By default they may if the peer runs as the same user.
   std::optional<bool> allow_paths;
-  // These three are as in DeserializeOptions.
+  // Whether to map shared memory that is not sealed against shrinking. The peer
+  // could shrink it, and so crash this process with SIGBUS.
   bool allow_unsealed = false;
+  // Whether tensors that were sent by value arrive read-only, so that a write
+  // fails instead of going unseen by the peer.
   bool read_only_copies = false;
+  // Codecs for dicts that are sent as a reference to their file. To send an
+  // HDF5 dict, both ends need H5WireCodec() here; without it, Send() refuses
+  // one.
   std::vector<WireCodec> codecs;
-  // A region that arrives a second time stays mapped after its last tensor is
-  // dropped, so that a reused slot costs no mapping. This bounds the bytes kept
-  // alive in that way, and zero turns it off.
+  // A shared region that is received a second time stays mapped after its last
+  // tensor is destroyed, so that a buffer which the peer reuses is not mapped
+  // again for every message. This limits the bytes kept alive in that way. The
+  // default is 64 MiB, and 0 keeps none.
   int64_t retained_bytes = int64_t{64} << 20;
   // Whether Connect() and a Listener accept a peer that runs as another user.
   bool allow_other_users = false;
 };
 
-// One end of a two-way connection. Data in shared memory or a mapped file is
-// never copied, and both sides see each other's writes. Other data is copied.
+// One end of a two-way connection over a Unix socket. Data in shared memory or
+// a mapped file is sent without a copy, and both sides see each other's writes
+// to it. All other data is copied.
 //
-// A message arrives whole and in order, or not at all, so a channel is still
+// A message arrives whole and in order, or not at all, so the channel is still
 // usable after a timeout (DeadlineExceeded) or a refused message. Once the peer
-// has closed or died, and its messages have been read, calls return
+// has closed its end or died, and its messages have been read, calls return
 // Unavailable.
 //
 // Const methods may be called concurrently.
 class Channel {
  public:
-  // Two connected ends. After a fork, each process closes the one it leaves.
+  // Creates two connected ends. After a fork, each process must close the end
+  // that it does not use, or it will not notice when its peer exits.
   static absl::StatusOr<std::pair<Channel, Channel>> Pair(
       const ChannelOptions& options = {});
 
-  // Takes over `fd`, which was the fd() of a channel, and closes it on an error
-  // too.
+  // Takes ownership of `fd`, a descriptor for one end of a channel, such as a
+  // duplicate of fd(). Closes it on an error too.
   static absl::StatusOr<Channel> Adopt(int fd,
                                        const ChannelOptions& options = {});
 
-  // Connects to a Listener.
+  // Connects to the Listener at `path`.
   static absl::StatusOr<Channel> Connect(const std::filesystem::path& path,
                                          const ChannelOptions& options = {});
 
@@ -62,35 +72,50 @@ class Channel {
   Channel& operator=(Channel&& other) & noexcept;
   ~Channel();
 
-  // Polls readable when Receive() would not wait. It is closed on exec, so give
-  // a new program a dup2() of it. -1 after Close().
+  // The socket, which the channel keeps owning, or -1 after Close(). It polls
+  // as readable when Receive() would not wait. It is closed on exec, so pass a
+  // new program a dup2() of it.
   int fd() const;
 
-  // Waits while the peer has too many messages unread.
+  // Sends a dict, a tensor or any other entry. Waits while the peer has too
+  // many unread messages, and returns DeadlineExceeded after `timeout`.
   absl::Status Send(const Entry& entry,
                     absl::Duration timeout = absl::InfiniteDuration()) const;
+
+  // Sends a storage, for ReceiveStorage(). Waits while the peer has too many
+  // unread messages, and returns DeadlineExceeded after `timeout`.
   absl::Status Send(const Storage& storage,
                     absl::Duration timeout = absl::InfiniteDuration()) const;
 
+  // Waits for the next message. Returns DeadlineExceeded after `timeout`.
   absl::StatusOr<Entry> Receive(
       absl::Duration timeout = absl::InfiniteDuration()) const;
 
-  // These drop a message of another kind, and return an error.
+  // Waits for the next message, which must be a dict. A message of another kind
+  // is discarded, and an error is returned.
   absl::StatusOr<TensorDict> ReceiveDict(
       absl::Duration timeout = absl::InfiniteDuration()) const;
+
+  // Waits for the next message, which must be a dense tensor. A message of
+  // another kind is discarded, and an error is returned.
   absl::StatusOr<Tensor> ReceiveTensor(
       absl::Duration timeout = absl::InfiniteDuration()) const;
+
+  // Waits for the next message, which must be a storage. A message of another
+  // kind is discarded, and an error is returned.
   absl::StatusOr<Storage> ReceiveStorage(
       absl::Duration timeout = absl::InfiniteDuration()) const;
 
-  // Never waits. Gives nothing if no message is there.
+  // The next message, or nullopt if none has arrived. Never waits.
   absl::StatusOr<std::optional<Entry>> TryReceive() const;
 
-  // Ends the connection in every process that holds either end, and wakes the
-  // calls that wait on it. Messages already sent can still be read.
+  // Ends the connection for every process that holds either end, and wakes the
+  // calls that are waiting on it. Messages that were already sent can still be
+  // read.
   void Shutdown() const;
 
-  // Releases this end, as the destructor does. What was received stays valid.
+  // Closes this process's descriptor, as the destructor does. Data that was
+  // received stays valid.
   void Close();
 
  private:
@@ -101,11 +126,12 @@ class Channel {
   std::unique_ptr<State> state_;
 };
 
-// Accepts channels at a path, which it removes when it is destroyed.
+// A Unix socket at a path, which accepts channels from Channel::Connect(). The
+// destructor removes the path.
 class Listener {
  public:
-  // Replaces a socket that a dead process left at `path`, and nothing else.
-  // `options` are those of the channels that it accepts.
+  // Starts listening at `path`. Replaces a socket that a dead process left
+  // there, but never any other file. `options` apply to the accepted channels.
   static absl::StatusOr<Listener> Listen(const std::filesystem::path& path,
                                          const ChannelOptions& options = {});
 
@@ -113,10 +139,13 @@ class Listener {
   Listener& operator=(Listener&& other) & noexcept;
   ~Listener();
 
-  // Polls readable when a peer is waiting.
+  // The socket, which the listener keeps owning. It polls as readable when a
+  // peer is waiting.
   int fd() const;
 
-  // Returns PermissionDenied for a peer that it turned away. Thread-safe.
+  // Waits for a peer to connect. Returns DeadlineExceeded after `timeout`, and
+  // PermissionDenied if it rejected a peer that runs as another user (see
+  // `allow_other_users`). Thread-safe.
   absl::StatusOr<Channel> Accept(
       absl::Duration timeout = absl::InfiniteDuration()) const;
 

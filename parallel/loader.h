@@ -1,4 +1,4 @@
-// Epochs of batches over the first dimension of any dict. See docs/training.md.
+// Iterates over the rows of any dict in batches. See docs/training.md.
 #ifndef TDICT_PARALLEL_LOADER_H_
 #define TDICT_PARALLEL_LOADER_H_
 
@@ -14,11 +14,15 @@
 
 namespace tdict {
 
-// For one thread at a time, in the process that made it. The data's structure
-// must not change meanwhile.
+// Yields batches of rows from the first batch dimension of a dict, one epoch
+// after another, like PyTorch's DataLoader.
+//
+// Not thread-safe, and not usable in a forked child. The structure of the data
+// must not change while the loader exists.
 class Loader {
  public:
-  // Returns ResourceExhausted if the thread that prefetches cannot start.
+  // A loader over `data`, to which it keeps a handle. Returns ResourceExhausted
+  // if the prefetching thread cannot start.
   static absl::StatusOr<Loader> Create(const TensorDict& data,
                                        const LoaderOptions& options);
 
@@ -26,11 +30,16 @@ class Loader {
   Loader& operator=(Loader&& other) & noexcept;
   ~Loader();
 
-  // The next batch. At the end of an epoch it gives nothing, once, and then
-  // goes on with the next. After an error, it tries the same batch again.
+  // The next batch. Returns nullopt once at the end of each epoch, and the call
+  // after that starts the next epoch. After an error, the next call retries the
+  // same batch.
   absl::StatusOr<std::optional<LoaderBatch>> Next();
 
+  // The position of the batch that Next() will return. To resume from it later,
+  // pass it as LoaderOptions::start.
   LoaderPosition position() const;
+
+  // The number of batches that this rank gets in each epoch.
   int64_t batches_per_epoch() const;
 
  private:
@@ -41,24 +50,28 @@ class Loader {
   std::unique_ptr<State> state_;
 };
 
-// How a leaf tells episodes apart.
+// How the values of a leaf mark the boundaries between episodes.
 enum class EpisodeMarks : uint8_t {
-  kFlags,  // It is not zero at the last row of an episode, and zero elsewhere.
-  kIds,    // It changes from one episode to the next.
+  // Nonzero at the last row of an episode, and zero elsewhere.
+  kFlags,
+  // Constant within an episode, and different in the next.
+  kIds,
 };
 
-// The first row of each episode, from a bool, integer or float leaf with one
-// value for each row. The value may be repeated along trailing dimensions. Ids
-// are compared exactly, and a NaN is an error.
+// The first row of each episode, according to the leaf at `key`. It must be a
+// bool, integer or float tensor with one value for each row, which may be
+// repeated along trailing dimensions. Ids are compared exactly, and a NaN is an
+// error.
 absl::StatusOr<std::vector<int64_t>> EpisodeStarts(const TensorDict& data,
                                                    const Key& key,
                                                    EpisodeMarks marks);
 
-// The first row of each episode, taking a bool leaf as flags and an integer
-// leaf as ids. A float leaf is an error.
+// The first row of each episode, according to the leaf at `key`. A bool leaf is
+// read as EpisodeMarks::kFlags, an integer leaf as kIds, and a float leaf is an
+// error.
 //
-// Beware that done flags stored as integers are taken as ids: 0, 0, 1, 0, 0, 1
-// gives 0, 2, 3, 5. Pass EpisodeMarks::kFlags to get 0, 3.
+// Beware that done flags stored as integers are therefore read as ids: 0, 0, 1,
+// 0, 0, 1 gives 0, 2, 3, 5. Pass EpisodeMarks::kFlags to get 0, 3.
 absl::StatusOr<std::vector<int64_t>> EpisodeStarts(const TensorDict& data,
                                                    const Key& key);
 

@@ -1,4 +1,4 @@
-// What goes into and comes out of a Loader.
+// The options and results of a Loader.
 #ifndef TDICT_PARALLEL_LOADER_OPTIONS_H_
 #define TDICT_PARALLEL_LOADER_OPTIONS_H_
 
@@ -11,24 +11,32 @@
 
 namespace tdict {
 
+// The order of the rows in an epoch.
 enum class Shuffle : uint8_t {
+  // The order in which they are stored.
   kNone,
+  // A random permutation of all the rows.
   kRows,
-  // Shuffles blocks of consecutive rows, and then the rows of a few blocks at a
-  // time. For data that is larger than memory, compressed, or in many files.
+  // Shuffles blocks of consecutive rows, and then mixes the rows of a few
+  // blocks at a time. For data that is larger than memory, compressed, or in
+  // many files.
   kBlocks,
 };
 
-// The steps around each row, within its episode.
+// Makes a loader return each row together with its neighbors in the same
+// episode: `before` + 1 + `after` consecutive steps.
 struct LoaderWindow {
+  // The number of steps before the row.
   int64_t before = 0;
+  // The number of steps after the row.
   int64_t after = 0;
-  // The first row of each episode, in order. By default the members of a lazy
-  // concatenation are the episodes, and any other data is one.
+  // The first row of each episode, in order; see EpisodeStarts(). If empty,
+  // each member of a lazy concatenation is an episode, and any other dict is a
+  // single episode.
   std::vector<int64_t> episode_starts;
 };
 
-// The batch that comes next.
+// Identifies a batch by its epoch and its index in that epoch, both from 0.
 struct LoaderPosition {
   int64_t epoch = 0;
   int64_t batch = 0;
@@ -38,38 +46,46 @@ struct LoaderPosition {
 };
 
 struct LoaderOptions {
+  // The number of rows in a batch.
   int64_t batch_size = 1;
   Shuffle shuffle = Shuffle::kRows;
-  // With the epoch, it fixes the order. Every rank must use the same one.
+  // With the epoch number, determines the order of the rows. Every rank must
+  // use the same seed.
   uint64_t seed = 0;
-  // For Shuffle::kBlocks. The rows of `mixed_blocks` blocks should fit in
-  // memory.
+  // For Shuffle::kBlocks, the number of rows in a block.
   int64_t block_rows = 1024;
+  // For Shuffle::kBlocks, the number of blocks whose rows are mixed together.
+  // That many blocks should fit in memory.
   int64_t mixed_blocks = 32;
   // Whether to leave out a last batch that is short. Every rank then gets the
   // same number of batches.
   bool drop_last = false;
-  // The ranks divide each epoch's rows among them, to within one.
+  // This process's index among the `world_size` that share the data.
   int rank = 0;
+  // The number of processes that divide each epoch's rows among them. Their
+  // shares differ by at most one row.
   int world_size = 1;
-  // The batches that a thread makes ahead. With 0, or if MaxThreads() is 1,
-  // there is no thread.
+  // The number of batches that a background thread prepares in advance. With 0,
+  // or if MaxThreads() is 1, there is no such thread.
   int prefetch = 2;
+  // If set, each row comes with the steps around it.
   std::optional<LoaderWindow> window;
-  // To resume, what Loader::position() gave with the same options.
+  // The first batch to return. To resume, use the position() of a loader with
+  // the same options.
   LoaderPosition start;
 };
 
-// A copy, which stays valid for as long as it is held. Its memory is reused
-// after that.
+// One batch of `count` rows. It is a copy of the data, and stays valid for as
+// long as it is held. The loader reuses its memory only after that.
 struct LoaderBatch {
-  // Of batch size [count, ...], or with a window [count, steps, ...]. Steps
-  // beyond an episode repeat its first or last row. Windows with nested leaves
-  // come as a lazy stack.
+  // The data, with batch size [count, ...], or [count, steps, ...] with a
+  // window. Steps outside the episode repeat its first or last row. Windows of
+  // data with nested tensors come as a lazy stack.
   TensorDict rows;
-  // Where in the data each of the `count` rows is.
+  // The position of each of the `count` rows in the loader's data.
   std::vector<int64_t> positions;
-  // With a window: bool[count, steps], false at the repeated steps.
+  // With a window, a bool[count, steps] that is false for the steps outside the
+  // episode.
   std::optional<Tensor> mask;
 };
 

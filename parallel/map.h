@@ -1,4 +1,5 @@
-// Runs a function over the chunks of a dict, in worker processes or threads.
+// Splits a dict into chunks along a batch dimension, and runs a function on
+// each chunk in worker processes or threads.
 //
 //   int main() {
 //     tdict::ServeIfWorker({{"normalize", Normalize}});
@@ -6,14 +7,9 @@
 //     TDICT_ASSIGN_OR_RETURN(WorkerPool pool, WorkerPool::Start());
 //     TDICT_RETURN_IF_ERROR(pool.MapInto("normalize", in, out));
 //
-// There are three forms:
-//
-// - Map joins the results along the split dimension, in order.
-// - MapInto writes each to its rows of `out`, which has the input's size along
-//   that dimension. After an error, some rows may have been written.
-// - MapEach hands each to `consume`, and keeps none.
-//
-// The first error ends a map, and its message names the chunk.
+// Map() concatenates the results, MapInto() writes them to an existing dict,
+// and MapEach() passes them to a callback. The first error stops the whole
+// call, and its message names the chunk.
 
 #ifndef TDICT_PARALLEL_MAP_H_
 #define TDICT_PARALLEL_MAP_H_
@@ -35,38 +31,53 @@ namespace internal {
 class WorkerProcesses;
 }  // namespace internal
 
-// Call this first in main(). In a worker it serves `functions` and never
-// returns. Elsewhere it notes them for WorkerPool. `codecs` let further kinds
-// of dict, such as HDF5 ones, reach the workers.
+// Registers the functions that a WorkerPool can run, by name. Call it first in
+// main(). In a worker process it serves tasks and never returns; otherwise it
+// returns at once. `codecs` let other kinds of dict, such as HDF5 ones, be sent
+// to the workers by reference.
 void ServeIfWorker(std::map<std::string, MapFunction> functions,
                    std::vector<WireCodec> codecs = {});
 
-// Processes that execute this program anew, so it is safe to start them while
-// threads run. Shared and mapped data reaches them without a copy, and they
-// write straight into a shared or mapped `out`.
+// A pool of worker processes. Each worker executes this program again from the
+// start, so it is safe to start a pool while other threads run. Shared and
+// mapped data reaches the workers without a copy, and they write directly into
+// a shared or mapped `out`.
 //
-// A failed map kills the workers that are still busy, and the next map replaces
-// them. Workers end with the pool, or with this process however it ends.
+// A call that fails kills the workers that are still busy, and the next call
+// replaces them. Workers exit when the pool is destroyed or this process ends,
+// even if it is killed.
 //
-// Runs one map at a time: calls need sole access.
+// Not thread-safe: a pool runs one call at a time.
 class WorkerPool {
  public:
-  // By default, as many workers as MaxThreads().
+  // Starts `workers` processes, or with 0, MaxThreads() of them. Returns
+  // FailedPrecondition unless ServeIfWorker() has been called.
   static absl::StatusOr<WorkerPool> Start(int workers = 0);
 
   WorkerPool(WorkerPool&& other) noexcept;
   WorkerPool& operator=(WorkerPool&& other) & noexcept;
   ~WorkerPool();
 
+  // The number of workers.
   int size() const;
 
-  // `function` is a name given to ServeIfWorker(). The death of a worker is
-  // reported as Aborted.
+  // Runs the function that ServeIfWorker() registered as `function` on each
+  // chunk of `input`, and joins the results in order along `options.dim`.
+  // Returns Aborted if a worker dies.
   absl::StatusOr<TensorDict> Map(std::string_view function,
                                  const TensorDict& input,
                                  const JobOptions& options = {});
+
+  // Runs the function that ServeIfWorker() registered as `function` on each
+  // chunk of `input`, and writes each result to the same rows of `out`. `out`
+  // must have the size of `input` along `options.dim`. Returns Aborted if a
+  // worker dies. After an error, some rows may have been written.
   absl::Status MapInto(std::string_view function, const TensorDict& input,
                        const TensorDict& out, const JobOptions& options = {});
+
+  // Runs the function that ServeIfWorker() registered as `function` on each
+  // chunk of `input`, and passes each result to `consume`, in order, without
+  // keeping it. Returns Aborted if a worker dies.
   absl::Status MapEach(std::string_view function, const TensorDict& input,
                        MapConsumer consume, const JobOptions& options = {});
 
@@ -76,13 +87,23 @@ class WorkerPool {
   std::unique_ptr<internal::WorkerProcesses> processes_;
 };
 
-// The same on threads, which end with the call. `function` runs on several at
-// once.
+// Runs `function` on each chunk of `input`, on several threads at once, and
+// joins the results in order along `options.dim`. The threads end before the
+// call returns.
 absl::StatusOr<TensorDict> Map(const MapFunction& function,
                                const TensorDict& input,
                                const JobOptions& options = {});
+
+// Runs `function` on each chunk of `input`, on several threads at once, and
+// writes each result to the same rows of `out`. `out` must have the size of
+// `input` along `options.dim`. After an error, some rows may have been written.
+// The threads end before the call returns.
 absl::Status MapInto(const MapFunction& function, const TensorDict& input,
                      const TensorDict& out, const JobOptions& options = {});
+
+// Runs `function` on each chunk of `input`, on several threads at once, and
+// passes each result to `consume`, in order, without keeping it. The threads
+// end before the call returns.
 absl::Status MapEach(const MapFunction& function, const TensorDict& input,
                      MapConsumer consume, const JobOptions& options = {});
 

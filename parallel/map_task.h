@@ -1,4 +1,4 @@
-// What a map splits its input into, and how.
+// The callbacks and options of the functions in map.h.
 
 #ifndef TDICT_PARALLEL_MAP_TASK_H_
 #define TDICT_PARALLEL_MAP_TASK_H_
@@ -13,50 +13,61 @@
 
 namespace tdict {
 
-// One chunk of a map, as its function sees it.
+// The argument of a MapFunction: one chunk of the input.
 struct MapTask {
-  // A view of the input. In a worker process, leaves that had to be copied are
-  // read-only.
+  // A view of the chunk. In a worker process, leaves that had to be copied
+  // there are read-only.
   TensorDict input;
-  // JobOptions::arguments.
+  // The dict given as JobOptions::arguments.
   TensorDict arguments;
-  // The number of the chunk, and the rows that it covers.
+  // The position of this chunk among the chunks, from 0.
   int64_t index = 0;
+  // The first row of the input that this chunk covers.
   int64_t begin = 0;
+  // One past the last row of the input that this chunk covers.
   int64_t end = 0;
-  // From 0 to one less than the number of workers.
+  // The index of the worker that runs this chunk, from 0.
   int worker = 0;
   // JobOptions::seed + worker.
   uint64_t worker_seed = 0;
-  // Depends only on JobOptions::seed and `index`, so results that are drawn
-  // from it do not depend on which worker got the chunk.
+  // A seed that depends only on JobOptions::seed and `index`. Use it for random
+  // results that do not depend on which worker runs the chunk.
   uint64_t chunk_seed = 0;
 };
 
-// A result with no keys, such as TensorDict(), means that there is none.
+// Processes one chunk. If it has no result, it returns a dict with no keys,
+// such as TensorDict().
 using MapFunction = std::function<absl::StatusOr<TensorDict>(const MapTask&)>;
 
-// Takes each result in order, on the caller's thread. An error ends the map.
+// Receives the result of each chunk, in order, on the calling thread. Returning
+// an error stops the map.
 using MapConsumer =
     absl::FunctionRef<absl::Status(int64_t index, TensorDict result)>;
 
+// How a map splits its input and runs. Set at most one of `chunk_size`,
+// `num_chunks` and `row_by_row`. With none, each worker gets one chunk.
 struct JobOptions {
   // The batch dimension to split.
   int dim = 0;
-  // Set at most one of these three. By default each worker gets one chunk.
+  // If not 0, the number of rows in each chunk. The last may have fewer.
   int64_t chunk_size = 0;
-  int64_t num_chunks = 0;   // At most so many, as in TensorDict::Chunk().
-  bool row_by_row = false;  // Chunks lack `dim`, and results are stacked.
-  // Given to every call.
+  // If not 0, the most chunks to split into, as in TensorDict::Chunk().
+  int64_t num_chunks = 0;
+  // Whether each chunk is a single row, without the dimension `dim`. The
+  // results are then stacked instead of concatenated.
+  bool row_by_row = false;
+  // Passed to every call of the function, as MapTask::arguments.
   TensorDict arguments;
+  // The source of MapTask::worker_seed and MapTask::chunk_seed.
   uint64_t seed = 0;
-  // Called on the caller's thread after each chunk. An error ends the map, and
-  // is its result.
+  // If set, it is called on the calling thread after each chunk. Returning an
+  // error stops the map, which then returns that error.
   std::function<absl::Status(int64_t done, int64_t total)> progress;
-  // The most chunks that are running or waiting for an earlier one, which
-  // bounds memory. By default twice the workers.
+  // The most chunks that may be running or waiting for an earlier one to
+  // finish, which bounds memory. With 0, twice the number of workers.
   int max_pending = 0;
-  // For the threaded forms. By default MaxThreads().
+  // The number of threads, or with 0, MaxThreads(). A WorkerPool does not use
+  // it.
   int threads = 0;
 };
 
