@@ -46,6 +46,11 @@ absl::StatusOr<Format> DetectFormat(const std::filesystem::path& path);
 absl::StatusOr<Entry> Open(const std::filesystem::path& path,
                            const OpenOptions& options = {});
 
+// Opens the dict at `path`, in any format, as Open() does. Returns
+// InvalidArgument if the path holds a bare tensor or strings instead.
+absl::StatusOr<TensorDict> OpenDict(const std::filesystem::path& path,
+                                    const OpenOptions& options = {});
+
 // Opens several saved dicts, such as one file for each episode, as one lazy
 // concatenation (see LazyConcat()). They may differ in format, and
 // `concat.max_open` limits how many stay open. Copy-on-write access is refused.

@@ -14,6 +14,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/types/span.h"
 #include "gtest/gtest.h"
+#include "tdict/base/internal/files/descriptor.h"
 #include "tdict/base/internal/files/file.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensordict/ops.h"

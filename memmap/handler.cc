@@ -1,11 +1,7 @@
 #include "tdict/memmap/handler.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/sysinfo.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -17,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/descriptor.h"
 #include "tdict/base/internal/files/file.h"
 #include "tdict/base/internal/threads/cgroup.h"
 #include "tdict/tensor/status_macros.h"
@@ -35,13 +32,7 @@ absl::Status GiveSize(const File& file, int64_t size, bool sparse) {
 
 absl::StatusOr<File> CreateUnlinked(const std::string& directory, int64_t size,
                                     bool sparse) {
-  std::string path = directory + "/tdict-XXXXXX";
-  int fd = -1;
-  TDICT_RETURN_IF_ERROR(internal::Perform("create a file in", directory, [&] {
-    return fd = mkostemp(path.data(), O_CLOEXEC);
-  }));
-  File file(Fd(fd), path);
-  unlink(path.c_str());
+  TDICT_ASSIGN_OR_RETURN(File file, File::CreateUnnamed(directory));
   TDICT_RETURN_IF_ERROR(GiveSize(file, size, sparse));
   return file;
 }
@@ -68,11 +59,8 @@ absl::Status CheckFitsInMemory(int64_t size) {
 }
 
 absl::StatusOr<File> CreateFile(int64_t size, bool sparse) {
-  int fd = -1;
-  const int error = internal::Attempt("memfd_create", [&] {
-    return fd = memfd_create("tdict", MFD_CLOEXEC | MFD_ALLOW_SEALING);
-  });
-  if (error == ENOSYS || error == EPERM || error == EINVAL) {
+  absl::StatusOr<File> in_memory = File::CreateInMemory(std::string(kName));
+  if (absl::IsUnimplemented(in_memory.status())) {
     if (absl::StatusOr<File> file = CreateUnlinked("/dev/shm", size, sparse);
         file.ok())
       return file;
@@ -80,13 +68,10 @@ absl::StatusOr<File> CreateFile(int64_t size, bool sparse) {
     return CreateUnlinked(directory != nullptr ? directory : "/tmp", size,
                           sparse);
   }
-  if (error != 0) return internal::ErrnoError(error, "create", kName);
-  File file{Fd(fd), std::string(kName)};
+  TDICT_ASSIGN_OR_RETURN(File file, std::move(in_memory));
   if (!sparse) TDICT_RETURN_IF_ERROR(CheckFitsInMemory(size));
   TDICT_RETURN_IF_ERROR(GiveSize(file, size, sparse));
-  TDICT_RETURN_IF_ERROR(internal::Perform("seal", kName, [&] {
-    return fcntl(fd, F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
-  }));
+  TDICT_RETURN_IF_ERROR(file.FixSize());
   return file;
 }
 
@@ -99,14 +84,13 @@ struct Handler::State {
 
   static absl::StatusOr<Handler> Make(File file) {
     // The seal is read first: only then is the size one that lasts.
-    const int seals = fcntl(file.fd(), F_GET_SEALS);
+    const bool sealed = internal::CannotShrink(file.fd());
     TDICT_ASSIGN_OR_RETURN(const internal::FileInfo info, file.Stat());
     if (!info.is_regular())
       return internal::Invalid("descriptor ", file.fd(),
                                " is not shared memory or a regular file");
-    return Handler(std::make_shared<State>(
-        State{std::move(file), info.size,
-              seals >= 0 && (seals & F_SEAL_SHRINK) != 0}));
+    return Handler(
+        std::make_shared<State>(State{std::move(file), info.size, sealed}));
   }
 };
 
@@ -118,8 +102,8 @@ absl::StatusOr<Handler> Handler::Create(int64_t size, bool sparse) {
 }
 
 absl::StatusOr<Handler> Handler::Adopt(int fd) {
-  if (fcntl(fd, F_SETFD, FD_CLOEXEC) != 0)
-    return internal::ErrnoError(errno, "adopt descriptor", absl::StrCat(fd));
+  if (const int error = internal::SetCloseOnExec(fd))
+    return internal::ErrnoError(error, "adopt descriptor", absl::StrCat(fd));
   return State::Make(File(Fd(fd), std::string(kName)));
 }
 

@@ -1,11 +1,10 @@
 #include "tdict/memmap/memmap_tensor.h"
 
-#include <poll.h>
+#include <fcntl.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
 #include <array>
-#include <cerrno>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
@@ -19,7 +18,9 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/descriptor.h"
 #include "tdict/base/internal/files/replacement.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/memmap/internal/mapping.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
@@ -47,9 +48,10 @@ absl::StatusOr<Storage> CreateStorage(
     TDICT_RETURN_IF_ERROR(fill(storage));
     return storage;
   }
-  TDICT_ASSIGN_OR_RETURN(auto replacement,
-                         internal::Replacement::Begin(
-                             options.path, {.if_exists = options.if_exists}));
+  TDICT_ASSIGN_OR_RETURN(
+      auto replacement,
+      internal::Replacement::Begin(
+          options.path, {.replace = options.if_exists == IfExists::kReplace}));
   TDICT_ASSIGN_OR_RETURN(const File file, replacement.CreateStaged());
   // Reserve now: a page that the disk cannot back later is a SIGBUS, not an
   // error.
@@ -111,19 +113,6 @@ absl::Span<std::byte> PagesOf(const Tensor& tensor) {
   const int64_t lead = (tensor.byte_offset() + extent.begin) % getpagesize();
   return absl::MakeSpan(internal::WritableData(tensor) + extent.begin - lead,
                         extent.end - extent.begin + lead);
-}
-
-// Runs one read() or write(). If `fd` does not block, waits for the poll()
-// `event`, since giving up would leave the stream in the middle of a storage.
-ssize_t WhenReady(int fd, int16_t event, absl::FunctionRef<ssize_t()> call) {
-  while (true) {
-    const ssize_t done = call();
-    if (done >= 0 || errno != EAGAIN) return done;
-    // On a socket that does block, EAGAIN is the caller's own timeout.
-    if ((fcntl(fd, F_GETFL) & O_NONBLOCK) == 0) return done;
-    pollfd watched{.fd = fd, .events = event};
-    if (poll(&watched, 1, -1) < 0) return -1;
-  }
 }
 
 }  // namespace
@@ -258,33 +247,13 @@ absl::StatusOr<Storage> Share(const Storage& storage) {
 }
 
 absl::Status WriteStorage(const Storage& storage, int fd) {
-  for (absl::Span<const std::byte> rest = storage.bytes(); !rest.empty();) {
-    ssize_t done = 0;
-    TDICT_RETURN_IF_ERROR(internal::Perform("write", "the descriptor", [&] {
-      return done = WhenReady(fd, POLLOUT, [&] {
-               return write(fd, rest.data(), rest.size());
-             });
-    }));
-    rest.remove_prefix(done);
-  }
-  return absl::OkStatus();
+  return internal::WriteStream(fd, storage.bytes());
 }
 
 absl::Status ReadStorage(int fd, const Storage& storage) {
-  TDICT_ASSIGN_OR_RETURN(absl::Span<std::byte> rest, storage.MutableBytes());
-  while (!rest.empty()) {
-    ssize_t done = 0;
-    TDICT_RETURN_IF_ERROR(internal::Perform("read", "the descriptor", [&] {
-      return done = WhenReady(fd, POLLIN, [&] {
-               return read(fd, rest.data(), rest.size());
-             });
-    }));
-    if (done == 0)
-      return internal::DataLoss("the file ended with ", rest.size(), " of ",
-                                storage.size(), " bytes still to read");
-    rest.remove_prefix(done);
-  }
-  return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes,
+                         storage.MutableBytes());
+  return internal::ReadStream(fd, bytes);
 }
 
 absl::StatusOr<std::filesystem::path> PathOf(const Storage& storage) {
@@ -307,10 +276,7 @@ absl::Status Flush(const Tensor& tensor) {
   if (pages.empty() || tensor.storage().access() != Access::kReadWrite)
     return absl::OkStatus();
   const Mapping& mapping = *internal::MappingOf(tensor.storage());
-  TDICT_RETURN_IF_ERROR(internal::Perform("flush", mapping.path, [&] {
-    return msync(pages.data(), pages.size(), MS_SYNC);
-  }));
-  return internal::CheckStillNamed(mapping);
+  return internal::FlushPages(mapping, pages);
 }
 
 absl::Status Advise(const Tensor& tensor, AccessPattern pattern) {
@@ -318,10 +284,7 @@ absl::Status Advise(const Tensor& tensor, AccessPattern pattern) {
                                   MADV_WILLNEED};
   const absl::Span<std::byte> pages = PagesOf(tensor);
   if (pages.empty()) return absl::OkStatus();
-  return internal::Perform("advise on", "a mapping", [&] {
-    return madvise(pages.data(), pages.size(),
-                   kAdvice[static_cast<size_t>(pattern)]);
-  });
+  return internal::AdvisePages(pages, kAdvice[static_cast<size_t>(pattern)]);
 }
 
 }  // namespace tdict

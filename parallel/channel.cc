@@ -4,7 +4,6 @@
 
 #include "tdict/parallel/channel.h"
 
-#include <fcntl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -24,7 +23,10 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/bytes.h"
+#include "tdict/base/internal/deadline.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/descriptor.h"
 #include "tdict/base/internal/files/file.h"
 #include "tdict/memmap/handler.h"
 #include "tdict/memmap/internal/mapping.h"
@@ -63,11 +65,11 @@ absl::StatusOr<Handler> CopyToHandler(const Frame& frame) {
 
 // The bytes of a frame that came in shared memory. They hold no descriptor.
 absl::StatusOr<Storage> LoadFrame(Fd fd) {
-  const int seals = fcntl(fd.get(), F_GET_SEALS);
+  const bool sealed = internal::CannotShrink(fd.get());
   const internal::File file(std::move(fd), "a message in shared memory");
   TDICT_ASSIGN_OR_RETURN(const internal::FileInfo info,
                          internal::StatRegular(file));
-  if (seals >= 0 && (seals & F_SEAL_SHRINK) != 0) {
+  if (sealed) {
     return internal::LoadFile(file, info, info.size,
                               {.access = Access::kReadWrite});
   }
@@ -165,7 +167,7 @@ absl::StatusOr<Channel> Channel::Adopt(int fd, const ChannelOptions& options) {
   Fd socket(fd);
   if (SocketOption(fd, SO_DOMAIN) != AF_UNIX ||
       SocketOption(fd, SO_TYPE) != SOCK_SEQPACKET ||
-      fcntl(fd, F_SETFD, FD_CLOEXEC) != 0) {
+      internal::SetCloseOnExec(fd) != 0) {
     return internal::Invalid("descriptor ", fd,
                              " is not the end of a channel, which is a Unix "
                              "socket of type SOCK_SEQPACKET");

@@ -16,8 +16,11 @@
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "tdict/base/internal/deadline.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/descriptor.h"
 #include "tdict/base/internal/files/file.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/parallel/channel.h"
 #include "tdict/parallel/internal/channel/packet.h"
 #include "tdict/tensor/status_macros.h"
@@ -142,9 +145,7 @@ absl::StatusOr<Listener> Listener::Listen(const std::filesystem::path& path,
 
   // Nobody can connect before listen(), so the mode is set in time.
   TDICT_RETURN_IF_ERROR(
-      internal::Perform("change the mode of", path.native(), [&] {
-        return chmod(path.c_str(), options.allow_other_users ? 0666 : 0600);
-      }));
+      internal::ChangeMode(path, options.allow_other_users ? 0666 : 0600));
   if (listen(state->socket.get(), SOMAXCONN) != 0)
     return ErrnoError(errno, "listen at", path.native());
   return Listener(std::move(state));

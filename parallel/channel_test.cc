@@ -24,6 +24,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "gtest/gtest.h"
+#include "tdict/base/internal/deadline.h"
 #include "tdict/memmap/memmap_tensor.h"
 #include "tdict/parallel/internal/channel/packet.h"
 #include "tdict/tensordict/lazy_stack.h"

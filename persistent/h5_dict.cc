@@ -20,6 +20,7 @@
 #include "tdict/base/internal/files/file.h"
 #include "tdict/base/internal/files/path_lock.h"
 #include "tdict/base/internal/files/replacement.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/persistent/internal/hdf5/dict/checksums.h"
 #include "tdict/persistent/internal/hdf5/dict/group.h"
 #include "tdict/persistent/internal/hdf5/dict/h5_backend.h"
@@ -30,6 +31,7 @@
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
 #include "tdict/persistent/internal/journal/journal.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict {
 namespace {
@@ -75,8 +77,9 @@ absl::Status WriteNewFile(const TensorDict& dict,
   TDICT_ASSIGN_OR_RETURN(const internal::Node root, h5::Plan(dict));
   TDICT_ASSIGN_OR_RETURN(
       Replacement replacement,
-      Replacement::Begin(
-          path, {.if_exists = options.if_exists, .sync = options.sync}));
+      Replacement::Begin(path,
+                         {.replace = options.if_exists == IfExists::kReplace,
+                          .sync = options.sync}));
   // A reader keeps the old file, but a writer would lose all that it goes on to
   // write. One in this process is told so by its next call.
   TDICT_ASSIGN_OR_RETURN(const internal::File no_writers,
@@ -89,9 +92,8 @@ absl::Status WriteNewFile(const TensorDict& dict,
                                           .locking = H5Locking::kOff,
                                           .sync = options.sync}));
   TDICT_RETURN_IF_ERROR(h5::Writer(session, {.datasets = datasets,
-                                             .checksums = options.checksums,
-                                             .progress = options.progress})
-                            .WriteRoot(root));
+                                             .checksums = options.checksums})
+                            .WriteRoot(root, options.progress));
   TDICT_RETURN_IF_ERROR(session->Close());
   // With the lock, no writer in this process is in the middle of a commit.
   const h5::LibraryLock lock;
@@ -269,6 +271,10 @@ absl::StatusOr<bool> IsH5File(const std::filesystem::path& path) {
   TDICT_ASSIGN_OR_RETURN(const std::optional<int64_t> start,
                          h5::FindSuperblock(file));
   return start.has_value();
+}
+
+absl::Status internal::CheckH5Holds(const TensorDict& dict) {
+  return h5::Plan(dict).status();
 }
 
 }  // namespace tdict

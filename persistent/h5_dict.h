@@ -99,6 +99,14 @@ absl::Status SealH5(const std::filesystem::path& path);
 // Whether the file has HDF5's signature, at its start or after a user block.
 absl::StatusOr<bool> IsH5File(const std::filesystem::path& path);
 
+namespace internal {
+
+// The error that SaveH5() gives for an entry of `dict` that the format cannot
+// hold, or OK. Writes nothing.
+absl::Status CheckH5Holds(const TensorDict& dict);
+
+}  // namespace internal
+
 }  // namespace tdict
 
 #endif  // TDICT_PERSISTENT_H5_DICT_H_

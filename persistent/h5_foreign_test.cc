@@ -296,7 +296,7 @@ TEST_F(H5Foreign, FastPathsAgreeWithPlainReadsAndWithMemory) {
     const auto session = Must(h5::Session::Open(path_, {}));
     const h5::Dataset dataset = Must(h5::Dataset::Open(
         session, Id(H5Dopen2(session->file(), "x", H5P_DEFAULT))));
-    h5::Box box = h5::Box::Whole(shape);
+    internal::Box box = internal::Box::Whole(shape);
     for (size_t d = 0; d < shape.size(); ++d) {
       box.start[d] = below(shape[d]);
       box.step[d] = 1 + below(4);
@@ -321,10 +321,9 @@ TEST_F(H5Foreign, FastPathsAgreeWithPlainReadsAndWithMemory) {
 
     const Tensor fast = Must(Tensor::Full(DType::kInt32, box.count, -1));
     const Tensor plain = Must(fast.Clone());
-    const std::optional<h5::Chunking> chunking =
-        chunked
-            ? h5::Chunking::Of(Id(H5Dget_create_plist(dataset.id())).get(), 4)
-            : std::nullopt;
+    const std::optional<internal::Chunking> chunking =
+        chunked ? h5::ChunkingOf(Id(H5Dget_create_plist(dataset.id())).get(), 4)
+                : std::nullopt;
     ASSERT_EQ(chunking.has_value(), chunked);
     if (chunking && fast.numel() >= internal::Product(chunk)) {
       ASSERT_TRUE(h5::ReadChunks(*session, dataset.id(), *chunking, box,

@@ -18,13 +18,21 @@
 #include "absl/strings/str_split.h"
 #include "absl/strings/strip.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
+#include "tdict/serialization/internal/common/blob.h"
 #include "tdict/serialization/internal/common/json.h"
+#include "tdict/serialization/internal/common/meter.h"
+#include "tdict/serialization/internal/common/not_data.h"
+#include "tdict/serialization/internal/common/opening.h"
+#include "tdict/serialization/internal/common/saving.h"
 #include "tdict/serialization/internal/directory/tree_format.h"
 #include "tdict/serialization/internal/zip/zip.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict {
 namespace {
@@ -33,6 +41,8 @@ using internal::Annotate;
 using internal::Folder;
 using internal::Printable;
 using internal::ZipReader;
+
+constexpr std::string_view kFormat = "an archive";
 
 class Archive {
  public:
@@ -203,9 +213,9 @@ absl::Status SaveArchive(const TensorDict& dict,
                          internal::OutlineToSave(dict));
   TDICT_ASSIGN_OR_RETURN(
       auto plan,
-      internal::TreePlan::Of(root, internal::Spelling::kEscaped, "an archive"));
+      internal::TreePlan::Of(root, internal::Spelling::kEscaped, kFormat));
   return internal::SaveFile(path, options, [&](const internal::File& file) {
-    internal::Meter meter(options.progress, internal::TotalSize(plan.blobs));
+    internal::Meter meter(&options.progress, internal::TotalSize(plan.blobs));
     internal::ZipWriter zip(file, options, meter);
     TDICT_RETURN_IF_ERROR(zip.Add(plan.blob_paths, absl::MakeSpan(plan.blobs),
                                   options.compression));
@@ -246,6 +256,11 @@ absl::StatusOr<Verification> VerifyArchive(const std::filesystem::path& path) {
       internal::ReadTree(*archive.Root(),
                          {.stand_ins = true, .on_dict = check_meta}));
   return internal::Conclude(std::move(result), std::move(root), path.native());
+}
+
+absl::Status internal::CheckArchiveHolds(const TensorDict& dict) {
+  TDICT_ASSIGN_OR_RETURN(const Node root, OutlineToSave(dict));
+  return TreePlan::Of(root, Spelling::kEscaped, kFormat).status();
 }
 
 }  // namespace tdict

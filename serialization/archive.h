@@ -35,6 +35,10 @@ namespace internal {
 // as zeros.
 absl::StatusOr<TensorDict> DescribeArchive(const std::filesystem::path& path);
 
+// The error that SaveArchive() gives for an entry of `dict` that the format
+// cannot hold, or OK. Writes nothing.
+absl::Status CheckArchiveHolds(const TensorDict& dict);
+
 }  // namespace internal
 
 }  // namespace tdict

@@ -11,9 +11,12 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/tensor/internal/overlap.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/tree/outline.h"
+#include "tdict/tensordict/internal/tree/packing.h"
+#include "tdict/tensordict/internal/tree/rebuild.h"
 
 namespace tdict {
 namespace {

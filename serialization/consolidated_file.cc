@@ -9,11 +9,20 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/files/path_lock.h"
+#include "tdict/base/internal/text.h"
+#include "tdict/serialization/internal/common/blob.h"
+#include "tdict/serialization/internal/common/ledger.h"
+#include "tdict/serialization/internal/common/meter.h"
+#include "tdict/serialization/internal/common/opening.h"
+#include "tdict/serialization/internal/common/saving.h"
+#include "tdict/serialization/internal/common/stored_file.h"
 #include "tdict/serialization/internal/consolidated/consolidated_format.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict {
 namespace {
@@ -68,7 +77,7 @@ absl::Status SaveConsolidated(const TensorDict& dict,
   return internal::SaveFile(path, options, [&](const internal::File& file) {
     TDICT_RETURN_IF_ERROR(
         file.Reserve(json_offset + std::ssize(plan.json) + 8));
-    internal::Meter meter(options.progress, internal::TotalSize(plan.blobs));
+    internal::Meter meter(&options.progress, internal::TotalSize(plan.blobs));
     TDICT_RETURN_IF_ERROR(internal::WriteBlobs(file, absl::MakeSpan(plan.blobs),
                                                options.checksums, meter));
     std::vector<uint32_t> checksums;
@@ -99,6 +108,11 @@ absl::Status SealConsolidated(const std::filesystem::path& path) {
   Ledger ledger;
   TDICT_RETURN_IF_ERROR(Audit(stored, ledger).status());
   return ledger.Seal(stored.file);
+}
+
+absl::Status internal::CheckConsolidatedHolds(const TensorDict& dict) {
+  TDICT_ASSIGN_OR_RETURN(const Node root, OutlineToSave(dict));
+  return PlanConsolidated(root).status();
 }
 
 }  // namespace tdict

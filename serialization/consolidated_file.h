@@ -34,6 +34,14 @@ absl::StatusOr<Verification> VerifyConsolidated(
 // no room for checksums, so save it again instead.
 absl::Status SealConsolidated(const std::filesystem::path& path);
 
+namespace internal {
+
+// The error that SaveConsolidated() gives for an entry of `dict` that the
+// format cannot hold, or OK. Writes nothing.
+absl::Status CheckConsolidatedHolds(const TensorDict& dict);
+
+}  // namespace internal
+
 }  // namespace tdict
 
 #endif  // TDICT_SERIALIZATION_CONSOLIDATED_FILE_H_

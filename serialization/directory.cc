@@ -5,25 +5,25 @@
 #include <filesystem>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <utility>
-#include <vector>
 
-#include "absl/container/flat_hash_map.h"
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/files/path_lock.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/memmap/internal/mapping.h"
+#include "tdict/serialization/internal/common/opening.h"
+#include "tdict/serialization/internal/common/saving.h"
 #include "tdict/serialization/internal/directory/disk_tree.h"
 #include "tdict/serialization/internal/directory/tree_changes.h"
+#include "tdict/serialization/internal/directory/versions.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/memory_backend.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict {
 namespace {
@@ -39,53 +39,6 @@ using internal::Printable;
 using internal::SaveTree;
 using internal::TensorData;
 using internal::TreeChecksum;
-
-// The directory at `path`, or the old one that a save has set aside and not yet
-// replaced.
-absl::StatusOr<File> OpenRoot(const std::string& path) {
-  absl::StatusOr<File> root = File::Open(path, O_RDONLY | O_DIRECTORY);
-  if (!absl::IsNotFound(root.status())) return root;
-  if (absl::StatusOr<File> old =
-          File::Open(PathLock::DisplacedPath(path), O_RDONLY | O_DIRECTORY);
-      old.ok())
-    return old;
-  return File::Open(path, O_RDONLY | O_DIRECTORY);
-}
-
-// Runs `read` until it has seen one version of the directory from start to end.
-// A save deletes the version that it replaced, even under a reader.
-absl::Status ReadOneVersion(
-    const std::filesystem::path& path, const MapOptions& options,
-    absl::FunctionRef<absl::Status(std::unique_ptr<Folder>)> read) {
-  TDICT_ASSIGN_OR_RETURN(const std::string absolute,
-                         internal::AbsolutePath(path));
-  constexpr int kAttempts = 100;
-  for (int attempt = 0; attempt < kAttempts; ++attempt) {
-    TDICT_ASSIGN_OR_RETURN(const File root, OpenRoot(absolute));
-    TDICT_ASSIGN_OR_RETURN(const internal::FileInfo before, root.Stat());
-    // `root` stays open, so that its inode cannot pass to a later version.
-    TDICT_ASSIGN_OR_RETURN(File copy, File::Duplicate(root.fd(), root.path()));
-    absl::Status status =
-        read(std::make_unique<DiskFolder>(std::move(copy), options));
-    if (const absl::StatusOr<internal::FileInfo> after =
-            internal::Stat(root.path());
-        after.ok() && after->id == before.id)
-      return status;
-  }
-  return absl::AbortedError(absl::StrCat(Printable(absolute), " was replaced ",
-                                         kAttempts,
-                                         " times while it was being opened"));
-}
-
-// Waits for the turn to change a directory that exists.
-absl::StatusOr<PathLock> TakeTurn(const std::filesystem::path& path) {
-  TDICT_ASSIGN_OR_RETURN(const std::string absolute,
-                         internal::AbsolutePath(path));
-  absl::StatusOr<PathLock> turn = PathLock::Take(absolute, {});
-  // That the directory is missing says more than that its lock is.
-  if (!turn.ok()) TDICT_RETURN_IF_ERROR(OpenRoot(absolute).status());
-  return turn;
-}
 
 absl::StatusOr<TensorDict> SaveAndOpen(const Node& root,
                                        const std::filesystem::path& path,
@@ -110,34 +63,12 @@ absl::StatusOr<TensorDict> CreateZeros(const TensorDict& model,
       options.sparse ? TensorData::kSparseZeros : TensorData::kZeros);
 }
 
-// Adds to `result` what is found of the dict at `key`.
-void Compare(const Folder& folder, const Value& meta, const Key& key,
-             absl::Span<const TreeChecksum> checksums, Verification& result) {
-  if (!internal::IsMetaIntact(meta) &&
-      std::ranges::count(result.differing, Key()) == 0)
-    result.differing.emplace_back();
-  const bool stale = folder.Has(internal::kStaleMarker);
-  absl::flat_hash_map<std::string_view, const Value*> entries;
-  for (const auto& [name, entry] : *meta.As<Value::Object>())
-    entries.emplace(name, &entry);
-  for (const TreeChecksum& checksum : checksums) {
-    const Value* stored =
-        stale ? nullptr : entries.at(checksum.name)->Find(checksum.field);
-    if (stored != nullptr && *stored == Value(checksum.computed)) continue;
-    std::vector<Key>& keys =
-        stored != nullptr ? result.differing : result.unchecked;
-    if (const Key leaf = key.Child(checksum.name);
-        keys.empty() || keys.back() != leaf)
-      keys.push_back(leaf);
-  }
-}
-
 }  // namespace
 
 absl::StatusOr<TensorDict> OpenDirectory(const std::filesystem::path& path,
                                          const OpenOptions& options) {
   TensorDict dict;
-  TDICT_RETURN_IF_ERROR(ReadOneVersion(
+  TDICT_RETURN_IF_ERROR(internal::ReadOneVersion(
       path, {.access = options.access, .loading = options.loading},
       [&](std::unique_ptr<Folder> root) {
         TDICT_ASSIGN_OR_RETURN(
@@ -211,7 +142,7 @@ absl::Status AddToDirectory(const std::filesystem::path& path, const Key& key,
                             const Entry& entry, const SaveOptions& options) {
   if (key.empty()) return internal::Invalid("the key is empty");
   TDICT_RETURN_IF_ERROR(internal::CheckUncompressed(options, kDirectoryFormat));
-  TDICT_ASSIGN_OR_RETURN(const PathLock turn, TakeTurn(path));
+  TDICT_ASSIGN_OR_RETURN(const PathLock turn, internal::TakeTurn(path));
   const std::string& absolute = turn.target();
   // The deepest parent that exists takes the rest of the key.
   for (size_t depth = key.size() - 1;; --depth) {
@@ -249,39 +180,9 @@ absl::Status RefreshDirectory(TensorDict& dict,
   return absl::OkStatus();
 }
 
-absl::StatusOr<Verification> VerifyDirectory(
-    const std::filesystem::path& path) {
-  Verification result;
-  const auto compare = [&](const Folder& folder, const Value& meta,
-                           const Key& key,
-                           absl::Span<const TreeChecksum> checksums) {
-    Compare(folder, meta, key, checksums, result);
-    return absl::OkStatus();
-  };
-  Node node;
-  TDICT_RETURN_IF_ERROR(
-      ReadOneVersion(path, {}, [&](std::unique_ptr<Folder> root) {
-        result = {};
-        TDICT_ASSIGN_OR_RETURN(
-            node,
-            internal::ReadTree(
-                *root, {.audit = true, .stand_ins = true, .on_dict = compare}));
-        return absl::OkStatus();
-      }));
-  return internal::Conclude(std::move(result), std::move(node), path.native());
-}
-
-absl::Status SealDirectory(const std::filesystem::path& path) {
-  const auto seal = [](const Folder& folder, const Value&, const Key&,
-                       absl::Span<const TreeChecksum> checksums) {
-    return internal::SealFolder(folder, checksums);
-  };
-  TDICT_ASSIGN_OR_RETURN(const PathLock turn, TakeTurn(path));
-  return ReadOneVersion(path, {}, [&](std::unique_ptr<Folder> root) {
-    return internal::ReadTree(
-               *root, {.audit = true, .stand_ins = true, .on_dict = seal})
-        .status();
-  });
+absl::Status internal::CheckDirectoryHolds(const TensorDict& dict) {
+  TDICT_ASSIGN_OR_RETURN(const Node root, OutlineToSave(dict));
+  return TreePlan::Of(root, Spelling::kPortable, kDirectoryFormat).status();
 }
 
 }  // namespace tdict

@@ -88,6 +88,14 @@ absl::StatusOr<Verification> VerifyDirectory(const std::filesystem::path& path);
 // writes in place, once all writers have finished.
 absl::Status SealDirectory(const std::filesystem::path& path);
 
+namespace internal {
+
+// The error that SaveDirectory() gives for an entry of `dict` that the format
+// cannot hold, or OK. Writes nothing.
+absl::Status CheckDirectoryHolds(const TensorDict& dict);
+
+}  // namespace internal
+
 }  // namespace tdict
 
 #endif  // TDICT_SERIALIZATION_DIRECTORY_H_

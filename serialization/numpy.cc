@@ -16,6 +16,11 @@
 #include "absl/strings/strip.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
+#include "tdict/serialization/internal/common/blob.h"
+#include "tdict/serialization/internal/common/meter.h"
+#include "tdict/serialization/internal/common/opening.h"
+#include "tdict/serialization/internal/common/saving.h"
 #include "tdict/serialization/internal/common/stored_file.h"
 #include "tdict/serialization/internal/flat/flat_format.h"
 #include "tdict/serialization/internal/npy/npy.h"
@@ -23,6 +28,8 @@
 #include "tdict/serialization/internal/zip/zip.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/tree/array.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict {
 namespace {
@@ -32,6 +39,8 @@ using internal::Blob;
 using internal::Node;
 using internal::Printable;
 using internal::ZipReader;
+
+constexpr std::string_view kNpzFormat = "an .npz file";
 
 constexpr std::string_view kSuffix = ".npy";
 
@@ -104,7 +113,7 @@ absl::Status SaveArray(const internal::Array& array,
   TDICT_ASSIGN_OR_RETURN(Blob blob, NpyBlob(array));
   return internal::SaveFile(path, options, [&](const internal::File& file) {
     TDICT_RETURN_IF_ERROR(file.Reserve(blob.size));
-    internal::Meter meter(options.progress, blob.size);
+    internal::Meter meter(&options.progress, blob.size);
     return internal::WriteBlobs(file, {&blob, 1}, /*checksums=*/false, meter);
   });
 }
@@ -181,7 +190,7 @@ absl::Status SaveNpz(const TensorDict& dict, const std::filesystem::path& path,
                      const SaveOptions& options) {
   TDICT_ASSIGN_OR_RETURN(const Node root, internal::OutlineToSave(dict));
   TDICT_ASSIGN_OR_RETURN(const internal::Flattened flat,
-                         internal::Flatten(root, "an .npz file", CanHold));
+                         internal::Flatten(root, kNpzFormat, CanHold));
   if (flat.tensors.empty())
     return internal::Invalid("an .npz file needs at least one tensor");
   std::vector<std::string> names;
@@ -191,7 +200,7 @@ absl::Status SaveNpz(const TensorDict& dict, const std::filesystem::path& path,
     TDICT_ASSIGN_OR_RETURN(blobs.emplace_back(), NpyBlob(array));
   }
   return internal::SaveFile(path, options, [&](const internal::File& file) {
-    internal::Meter meter(options.progress, internal::TotalSize(blobs));
+    internal::Meter meter(&options.progress, internal::TotalSize(blobs));
     internal::ZipWriter zip(file, options, meter);
     TDICT_RETURN_IF_ERROR(
         zip.Add(names, absl::MakeSpan(blobs), options.compression));
@@ -215,6 +224,11 @@ absl::StatusOr<Verification> VerifyNpz(const std::filesystem::path& path) {
   for (const auto& [name, missing] : keys) result.differing.push_back(missing);
   return internal::Conclude(std::move(result), ReadNpz(zip, /*stand_ins=*/true),
                             path.native());
+}
+
+absl::Status internal::CheckNpzHolds(const TensorDict& dict) {
+  TDICT_ASSIGN_OR_RETURN(const Node root, OutlineToSave(dict));
+  return Flatten(root, kNpzFormat, CanHold).status();
 }
 
 }  // namespace tdict

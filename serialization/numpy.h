@@ -60,6 +60,10 @@ absl::StatusOr<Entry> OpenNpyEntry(const std::filesystem::path& path,
 // zeros.
 absl::StatusOr<TensorDict> DescribeNpz(const std::filesystem::path& path);
 
+// The error that SaveNpz() gives for an entry of `dict` that the format cannot
+// hold, or OK. Writes nothing.
+absl::Status CheckNpzHolds(const TensorDict& dict);
+
 }  // namespace internal
 
 }  // namespace tdict

@@ -21,16 +21,24 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/files/path_lock.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/serialization/internal/common/blob.h"
 #include "tdict/serialization/internal/common/json.h"
+#include "tdict/serialization/internal/common/ledger.h"
+#include "tdict/serialization/internal/common/meter.h"
+#include "tdict/serialization/internal/common/opening.h"
+#include "tdict/serialization/internal/common/saving.h"
 #include "tdict/serialization/internal/common/stored_file.h"
 #include "tdict/serialization/internal/flat/flat_format.h"
 #include "tdict/serialization/internal/flat/python_structure.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/tree/array.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict {
 namespace {
@@ -420,7 +428,7 @@ absl::Status SaveSafetensors(const TensorDict& dict,
 
   return internal::SaveFile(path, options, [&](const internal::File& file) {
     TDICT_RETURN_IF_ERROR(file.Reserve(data_offset + end));
-    internal::Meter meter(options.progress, end);
+    internal::Meter meter(&options.progress, end);
     TDICT_RETURN_IF_ERROR(internal::WriteBlobs(file, absl::MakeSpan(blobs),
                                                options.checksums, meter));
     std::vector<size_t> by_name(tensors.size());
@@ -486,6 +494,11 @@ absl::Status SealSafetensors(const std::filesystem::path& path) {
                    ? absl::OkStatus()
                    : shard.header_ledger.Seal(shard.stored.file);
       });
+}
+
+absl::Status internal::CheckSafetensorsHolds(const TensorDict& dict) {
+  TDICT_ASSIGN_OR_RETURN(const Node root, OutlineToSave(dict));
+  return Flatten(root, kFormat, CanHold).status();
 }
 
 }  // namespace tdict

@@ -51,6 +51,10 @@ namespace internal {
 absl::StatusOr<TensorDict> DescribeSafetensors(
     const std::filesystem::path& path);
 
+// The error that SaveSafetensors() gives for an entry of `dict` that the format
+// cannot hold, or OK. Writes nothing.
+absl::Status CheckSafetensorsHolds(const TensorDict& dict);
+
 }  // namespace internal
 
 }  // namespace tdict

@@ -6,6 +6,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/serialization/internal/wire/wire_decoder.h"
 #include "tdict/serialization/internal/wire/wire_encoder.h"
 #include "tdict/serialization/internal/wire/wire_frame.h"

@@ -8,6 +8,7 @@
 #include "absl/strings/strip.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 
 namespace tdict {
 namespace {

@@ -6,11 +6,13 @@
 #include <complex>
 #include <cstddef>
 #include <cstdint>
+#include <iosfwd>
 #include <string_view>
 #include <type_traits>
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tdict/tensor/internal/kernels/small_floats.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict {
@@ -102,8 +104,48 @@ void AbslStringify(Sink& sink, DType dtype) {
   sink.Append(DTypeName(dtype));
 }
 
-// The dtype of the C++ type T: bool, an integer type, float, double, or a
-// std::complex of float or double.
+// Prints DTypeName(dtype). It is a template so that a program's own operator is
+// preferred.
+template <typename Traits>
+std::basic_ostream<char, Traits>& operator<<(
+    std::basic_ostream<char, Traits>& out, DType dtype) {
+  return out << DTypeName(dtype);
+}
+
+// An element of a float16 tensor, for AsSpan() and the like. It converts to and
+// from float, and has no arithmetic of its own.
+class Float16 {
+ public:
+  Float16() = default;
+
+  // NOLINTBEGIN(google-explicit-constructor): it is used as a float is.
+  // Rounds to the nearest value, and to an even one on a tie, as PyTorch does.
+  Float16(float value) : bits_(internal::Float16Bits::From(value)) {}
+  operator float() const { return bits_.ToFloat(); }
+  // NOLINTEND(google-explicit-constructor)
+
+ private:
+  internal::Float16Bits bits_;
+};
+
+// An element of a bfloat16 tensor, for AsSpan() and the like. It converts to
+// and from float, and has no arithmetic of its own.
+class BFloat16 {
+ public:
+  BFloat16() = default;
+
+  // NOLINTBEGIN(google-explicit-constructor): it is used as a float is.
+  // Rounds to the nearest value, and to an even one on a tie, as PyTorch does.
+  BFloat16(float value) : bits_(internal::BFloat16Bits::From(value)) {}
+  operator float() const { return bits_.ToFloat(); }
+  // NOLINTEND(google-explicit-constructor)
+
+ private:
+  internal::BFloat16Bits bits_;
+};
+
+// The dtype of the C++ type T: bool, an integer type, Float16, BFloat16, float,
+// double, or a std::complex of float or double.
 template <typename T>
 consteval DType DTypeOf() {
   using U = std::remove_const_t<T>;
@@ -113,6 +155,10 @@ consteval DType DTypeOf() {
     const DType narrowest = std::is_signed_v<U> ? DType::kInt8 : DType::kUInt8;
     return static_cast<DType>(static_cast<int>(narrowest) +
                               std::countr_zero(sizeof(U)));
+  } else if constexpr (std::is_same_v<U, Float16>) {
+    return DType::kFloat16;
+  } else if constexpr (std::is_same_v<U, BFloat16>) {
+    return DType::kBFloat16;
   } else if constexpr (std::is_same_v<U, float>) {
     return DType::kFloat32;
   } else if constexpr (std::is_same_v<U, double>) {

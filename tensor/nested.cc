@@ -18,6 +18,7 @@
 #include "tdict/base/internal/threads/thread_pool.h"
 #include "tdict/tensor/internal/join.h"
 #include "tdict/tensor/internal/kernels/strided_copy.h"
+#include "tdict/tensor/internal/overlap.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"

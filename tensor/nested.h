@@ -2,6 +2,7 @@
 #define TDICT_TENSOR_NESTED_H_
 
 #include <cstdint>
+#include <iosfwd>
 #include <memory>
 #include <optional>
 #include <string>
@@ -147,6 +148,18 @@ class NestedTensor {
 
   // The layout, dtype and shape, such as "jagged float32[3, *, 5]".
   std::string ToString() const;
+
+  template <typename Sink>
+  friend void AbslStringify(Sink& sink, const NestedTensor& nested) {
+    sink.Append(nested.ToString());
+  }
+
+  // Prints ToString().
+  template <typename Traits>
+  friend std::basic_ostream<char, Traits>& operator<<(
+      std::basic_ostream<char, Traits>& out, const NestedTensor& nested) {
+    return out << nested.ToString();
+  }
 
   // Concatenates the components of nested tensors with the same dtype and
   // layout.

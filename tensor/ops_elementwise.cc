@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/tensor/internal/kernels/cast.h"
+#include "tdict/tensor/internal/overlap.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/ops.h"
 #include "tdict/tensor/status_macros.h"

@@ -3,7 +3,9 @@
 
 #include <array>
 #include <complex>
+#include <concepts>
 #include <cstddef>
+#include <iosfwd>
 #include <string>
 #include <type_traits>
 
@@ -18,7 +20,8 @@ class Scalar {
  public:
   // NOLINTBEGIN(google-explicit-constructor): a number is a Scalar.
   template <typename T>
-    requires std::is_arithmetic_v<T>
+    requires std::is_arithmetic_v<T> || std::same_as<T, Float16> ||
+             std::same_as<T, BFloat16>
   Scalar(T value) : Scalar(DTypeOf<T>(), &value) {}
   Scalar(std::complex<float> value) : Scalar(DType::kComplex64, &value) {}
   Scalar(std::complex<double> value) : Scalar(DType::kComplex128, &value) {}
@@ -56,6 +59,13 @@ class Scalar {
   template <typename Sink>
   friend void AbslStringify(Sink& sink, const Scalar& scalar) {
     sink.Append(scalar.ToString());
+  }
+
+  // Prints ToString().
+  template <typename Traits>
+  friend std::basic_ostream<char, Traits>& operator<<(
+      std::basic_ostream<char, Traits>& out, const Scalar& scalar) {
+    return out << scalar.ToString();
   }
 
  private:

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/statusor.h"
 #include "tdict/base/internal/errors.h"
@@ -71,6 +72,14 @@ absl::StatusOr<Tensor> Tensor::Full(DType dtype, const Shape& shape,
   TDICT_ASSIGN_OR_RETURN(Tensor tensor, Empty(dtype, shape));
   TDICT_RETURN_IF_ERROR(tensor.Fill(value));
   return tensor;
+}
+
+absl::StatusOr<Tensor> Tensor::FromWholeStorage(Storage storage, DType dtype,
+                                                const Shape& shape) {
+  TDICT_ASSIGN_OR_RETURN(
+      const Shape inferred,
+      internal::InferShape(shape, {storage.size() / ElementSize(dtype)}));
+  return FromStorage(std::move(storage), dtype, inferred);
 }
 
 absl::StatusOr<Tensor> Tensor::FromElements(DType dtype, const void* elements,
@@ -142,6 +151,23 @@ std::string Tensor::ToString(int64_t max_elements) const {
   AppendElements(*this, 0, data(), numel() > max_elements ? kEdge : numel(),
                  max_elements, text);
   return text;
+}
+
+absl::StatusOr<std::vector<int64_t>> internal::ToRows(const Tensor& indices) {
+  if (!IsInteger(indices.dtype()) || indices.rank() != 1) {
+    return Invalid(
+        "indices must be integers in one dimension, not ", TypeString(indices),
+        indices.dtype() == DType::kBool ? "; MaskedSelect() takes a mask" : "");
+  }
+  TDICT_ASSIGN_OR_RETURN(std::vector<int64_t> rows,
+                         indices.ToVector<int64_t>());
+  // It would pass for a position that counts from the end.
+  for (const int64_t row : rows) {
+    if (row < 0 && indices.dtype() == DType::kUInt64)
+      return OutOfRange("index ", static_cast<uint64_t>(row),
+                        " is out of range");
+  }
+  return rows;
 }
 
 }  // namespace tdict

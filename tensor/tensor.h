@@ -6,6 +6,8 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <iosfwd>
+#include <memory>
 #include <optional>
 #include <string>
 #include <type_traits>
@@ -23,9 +25,27 @@
 #include "tdict/tensor/storage.h"
 
 namespace tdict {
+
+class Tensor;
+
 namespace internal {
+
 struct TensorAccess;
 struct Window;
+
+// The overloads for numbers and for tensors of indices are templates, so that
+// they never compete for an argument in braces.
+template <typename T>
+concept Number = std::convertible_to<const T&, Scalar>;
+
+// The positions that a tensor of indices holds.
+absl::StatusOr<std::vector<int64_t>> ToRows(const Tensor& indices);
+
+inline int64_t SizeAt(const Shape& shape, int64_t dim) {
+  if (dim < 0) dim += std::ssize(shape);
+  return dim >= 0 && dim < std::ssize(shape) ? shape[dim] : -1;
+}
+
 }  // namespace internal
 
 // Typed access to the elements of a tensor with any strides, from
@@ -95,6 +115,28 @@ class Tensor {
     return FromElements(DTypeOf<T>(), values.data(), std::ssize(values), shape);
   }
 
+  // A tensor of `values`, which are in row-major order. Pass std::move(values)
+  // to
+  // give the tensor the vector's own memory, without a copy. One size in
+  // `shape` may be -1, and is then inferred.
+  template <typename T>
+  static absl::StatusOr<Tensor> FromVector(std::vector<T> values,
+                                           const Shape& shape = {-1}) {
+    // The elements of a vector<bool> are bits, so they are always copied.
+    using Stored = std::conditional_t<std::same_as<T, bool>, uint8_t, T>;
+    auto owner = std::make_shared<std::vector<Stored>>();
+    if constexpr (std::same_as<T, bool>) {
+      owner->assign(values.begin(), values.end());
+    } else {
+      *owner = std::move(values);
+    }
+    return FromWholeStorage(
+        Storage::Wrap({reinterpret_cast<std::byte*>(owner->data()),
+                       owner->size() * sizeof(Stored)},
+                      [owner] {}),
+        DTypeOf<T>(), shape);
+  }
+
   // A row-major view of `storage` that starts at `byte_offset`. Returns an
   // error unless every element lies within the storage and is aligned for
   // `dtype`.
@@ -111,6 +153,9 @@ class Tensor {
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }
+
+  // The size of dimension `dim`, or -1 if the tensor has no such dimension.
+  int64_t size(int dim) const { return internal::SizeAt(shape_, dim); }
 
   // The step along each dimension, in elements. It can be zero or negative.
   const Shape& strides() const { return strides_; }
@@ -247,6 +292,15 @@ class Tensor {
   absl::StatusOr<Tensor> Gather(absl::Span<const int64_t> rows,
                                 int dim = 0) const;
 
+  // A copy of the slices along `dim` at the positions in `rows`, which is a
+  // tensor of integers with one dimension.
+  template <std::same_as<Tensor> Indices>
+  absl::StatusOr<Tensor> Gather(const Indices& rows, int dim = 0) const {
+    TDICT_ASSIGN_OR_RETURN(const std::vector<int64_t> positions,
+                           internal::ToRows(rows));
+    return Gather(positions, dim);
+  }
+
   // Writes the result of Gather(rows, dim) to `out`, which must have exactly
   // the dtype and shape of that result.
   absl::Status GatherInto(absl::Span<const int64_t> rows, const Tensor& out,
@@ -271,6 +325,14 @@ class Tensor {
   // dtype, is broadcast to the view, and may overlap it.
   absl::Status WriteAt(IndexSpan index, const Tensor& source) const;
 
+  // Sets the elements of the view Index(index) to a number. Returns OutOfRange
+  // if the dtype cannot hold it.
+  template <internal::Number T>
+  absl::Status WriteAt(IndexSpan index, const T& number) const {
+    TDICT_ASSIGN_OR_RETURN(const Tensor view, Index(index));
+    return view.Fill(number);
+  }
+
   // Copies slice i of `source` to slice rows[i], along `dim`. If a row repeats,
   // the last write wins. The source must have the same dtype, is broadcast, and
   // may overlap this tensor.
@@ -294,6 +356,13 @@ class Tensor {
     sink.Append(tensor.ToString());
   }
 
+  // Prints ToString().
+  template <typename Traits>
+  friend std::basic_ostream<char, Traits>& operator<<(
+      std::basic_ostream<char, Traits>& out, const Tensor& tensor) {
+    return out << tensor.ToString();
+  }
+
  private:
   friend struct internal::TensorAccess;
 
@@ -306,6 +375,8 @@ class Tensor {
         dtype_(dtype) {}
   Tensor(const Tensor& base, const internal::Window& window);
 
+  static absl::StatusOr<Tensor> FromWholeStorage(Storage storage, DType dtype,
+                                                 const Shape& shape);
   static absl::StatusOr<Tensor> FromElements(DType dtype, const void* elements,
                                              int64_t count, const Shape& shape);
 
@@ -320,6 +391,44 @@ class Tensor {
   int64_t byte_offset_ = 0;
   DType dtype_ = DType::kFloat32;
   bool read_only_ = false;
+};
+
+// The elements of a contiguous tensor as a span that keeps them alive, from
+// TensorDict::GetSpan(). Copies share the elements. It does not check bounds.
+template <typename T>
+class OwningSpan {
+ public:
+  using value_type = std::remove_const_t<T>;
+
+  // No elements.
+  OwningSpan() = default;
+
+  // The elements of `tensor`, whose dtype T must match. For a const T, a tensor
+  // that is not contiguous is copied. Otherwise it must be contiguous and
+  // writable, so that no write is lost.
+  static absl::StatusOr<OwningSpan> Of(Tensor tensor) {
+    if constexpr (std::is_const_v<T>) {
+      TDICT_ASSIGN_OR_RETURN(tensor, tensor.Contiguous());
+    }
+    OwningSpan span;
+    TDICT_ASSIGN_OR_RETURN(span.elements_, tensor.AsSpan<T>());
+    span.tensor_ = std::move(tensor);
+    return span;
+  }
+
+  // The tensor that holds the elements, in row-major order.
+  const Tensor& tensor() const { return tensor_; }
+
+  T* data() const { return elements_.data(); }
+  size_t size() const { return elements_.size(); }
+  bool empty() const { return elements_.empty(); }
+  T* begin() const { return elements_.begin(); }
+  T* end() const { return elements_.end(); }
+  T& operator[](size_t position) const { return data()[position]; }
+
+ private:
+  Tensor tensor_;
+  absl::Span<T> elements_;
 };
 
 }  // namespace tdict

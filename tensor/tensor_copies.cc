@@ -11,6 +11,7 @@
 #include "tdict/base/internal/errors.h"
 #include "tdict/tensor/internal/kernels/cast.h"
 #include "tdict/tensor/internal/kernels/strided_copy.h"
+#include "tdict/tensor/internal/overlap.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensor/tensor.h"
@@ -109,23 +110,6 @@ absl::Status CheckSource(DType dtype, Dims shape, const Tensor& source) {
   return Invalid("cannot write ", TypeString(source), " to ",
                  TypeString(dtype, shape),
                  source.dtype() == dtype ? "" : "; convert it with To()");
-}
-
-bool MayOverlap(const Tensor& a, const Tensor& b) {
-  const Backing* first = a.storage().backing();
-  const Backing* second = b.storage().backing();
-  if (first == nullptr || second == nullptr) return false;
-  int64_t distance = b.byte_offset() - a.byte_offset();
-  if (first->file.inode == 0 || first->file != second->file) {
-    const auto apart =
-        static_cast<int64_t>(reinterpret_cast<uintptr_t>(second->data) -
-                             reinterpret_cast<uintptr_t>(first->data));
-    if (apart >= first->size || -apart >= second->size) return false;
-    distance += apart;
-  }
-  const Extent x = ExtentOf(a.dtype(), a.shape(), a.strides());
-  const Extent y = ExtentOf(b.dtype(), b.shape(), b.strides());
-  return x.begin < y.end + distance && y.begin + distance < x.end;
 }
 
 absl::Status WriteChecked(const Tensor& to, const Tensor& source) {

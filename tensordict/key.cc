@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
-#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 
 namespace tdict {
 

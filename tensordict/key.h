@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <initializer_list>
+#include <iosfwd>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -64,6 +65,13 @@ class Key {
   template <typename Sink>
   friend void AbslStringify(Sink& sink, const Key& key) {
     sink.Append(key.ToString());
+  }
+
+  // Prints ToString().
+  template <typename Traits>
+  friend std::basic_ostream<char, Traits>& operator<<(
+      std::basic_ostream<char, Traits>& out, const Key& key) {
+    return out << key.ToString();
   }
 
  private:

@@ -17,6 +17,7 @@
 #include "tdict/base/internal/threads/thread_pool.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
 #include "tdict/tensordict/internal/memory_backend.h"
 #include "tdict/tensordict/internal/non_tensor_access.h"

@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
 #include "tdict/tensordict/internal/memory_backend.h"
 #include "tdict/tensordict/internal/non_tensor_access.h"

@@ -9,6 +9,8 @@
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/memory_backend.h"
 #include "tdict/tensordict/internal/tree/outline.h"
+#include "tdict/tensordict/internal/tree/packing.h"
+#include "tdict/tensordict/internal/tree/rebuild.h"
 
 namespace tdict {
 

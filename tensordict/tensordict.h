@@ -1,11 +1,16 @@
 #ifndef TDICT_TENSORDICT_TENSORDICT_H_
 #define TDICT_TENSORDICT_TENSORDICT_H_
 
+#include <concepts>
+#include <cstddef>
 #include <cstdint>
+#include <iosfwd>
+#include <iterator>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <variant>
 #include <vector>
@@ -14,6 +19,8 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/tensor/nested.h"
+#include "tdict/tensor/scalar.h"
+#include "tdict/tensor/status_macros.h"
 #include "tdict/tensor/tensor.h"
 #include "tdict/tensordict/key.h"
 #include "tdict/tensordict/non_tensor.h"
@@ -91,6 +98,9 @@ class TensorDict {
   // The number of batch dimensions.
   int rank() const { return static_cast<int>(batch_size().size()); }
 
+  // The size of batch dimension `dim`, or -1 if the dict has no such dimension.
+  int64_t size(int dim) const { return internal::SizeAt(batch_size(), dim); }
+
   // Changes the batch size. The shape of every leaf must start with the new
   // one. A child whose batch size does not start with it is given it too.
   //
@@ -143,6 +153,18 @@ class TensorDict {
   // Returns InvalidArgument if the entry is of another kind.
   absl::StatusOr<Tensor> GetTensor(const Key& key) const;
 
+  // The elements of the dense leaf at `key` in row-major order, as a span that
+  // keeps them alive. T must match the dtype. A const T works for every leaf,
+  // and may give a copy. Any other T gives the dict's own elements, so it needs
+  // a leaf that is in memory, contiguous and writable.
+  template <typename T>
+  absl::StatusOr<OwningSpan<T>> GetSpan(const Key& key) const {
+    TDICT_ASSIGN_OR_RETURN(Tensor tensor, GetTensor(key));
+    absl::StatusOr<OwningSpan<T>> span = OwningSpan<T>::Of(std::move(tensor));
+    if (!span.ok()) return NameKey(key, span.status());
+    return span;
+  }
+
   // The nested tensor at `key`: a view or a read-only copy, as from Get().
   // Returns InvalidArgument if the entry is of another kind.
   absl::StatusOr<NestedTensor> GetNested(const Key& key) const;
@@ -167,6 +189,18 @@ class TensorDict {
   absl::StatusOr<Entry> GatherAt(const Key& key, absl::Span<const int64_t> rows,
                                  int dim = 0) const;
 
+  class Iterator;
+
+  // Iterates over the entries of this level, in order:
+  //
+  //   for (const auto& [key, entry] : dict) { ... }
+  //
+  // `entry` is an absl::StatusOr<Entry>, which Get() gives when the loop
+  // reaches it. The keys are those at the start of the loop. If they cannot be
+  // listed, there is one item, with the empty key and the error.
+  Iterator begin() const;
+  static std::default_sentinel_t end() { return {}; }
+
   // Changing the structure. These return FailedPrecondition if the dict that
   // would change is locked.
 
@@ -175,6 +209,12 @@ class TensorDict {
   // shares the entry's data, without a copy. To copy into an existing leaf
   // instead, use Write().
   absl::Status Set(const Key& key, Entry entry);
+
+  // Adds or replaces the entry at `key` with one string for the whole dict, as
+  // Set(key, Value(text)) does.
+  template <std::convertible_to<std::string_view> Text>
+    requires(!std::is_null_pointer_v<Text>)
+  absl::Status Set(const Key& key, const Text& text);
 
   // Sets every leaf of `source` in this dict, as Set() does. Children that both
   // dicts have are merged, not replaced.
@@ -284,6 +324,15 @@ class TensorDict {
   absl::StatusOr<TensorDict> Gather(absl::Span<const int64_t> rows,
                                     int dim = 0) const;
 
+  // A copy of the batch elements along `dim` at the positions in `rows`, which
+  // is a tensor of integers with one dimension.
+  template <std::same_as<Tensor> Indices>
+  absl::StatusOr<TensorDict> Gather(const Indices& rows, int dim = 0) const {
+    TDICT_ASSIGN_OR_RETURN(const std::vector<int64_t> positions,
+                           internal::ToRows(rows));
+    return Gather(positions, dim);
+  }
+
   // Writes the result of Gather(rows, dim) to `out`, which must be a dict in
   // memory with the keys, dtypes and shapes of that result. Its dense leaves
   // are filled in place. Its other leaves are replaced, so if `out` is locked,
@@ -327,6 +376,20 @@ class TensorDict {
   absl::Status WriteAt(const Key& key, IndexSpan index,
                        const Entry& source) const;
 
+  // Sets every element of the dense leaf at `key` to a number. Returns
+  // OutOfRange if the leaf's dtype cannot hold it.
+  template <internal::Number T>
+  absl::Status Write(const Key& key, const T& number) const {
+    return WriteScalar(key, {}, number);
+  }
+
+  // Sets the elements that `index` selects of the dense leaf at `key` to a
+  // number. Returns OutOfRange if the leaf's dtype cannot hold it.
+  template <internal::Number T>
+  absl::Status WriteAt(const Key& key, IndexSpan index, const T& number) const {
+    return WriteScalar(key, index, number);
+  }
+
   // Waits until writes to the dict's files are on disk. Does nothing for data
   // that is not in a file. Returns an error if a file that is open for writing
   // has been replaced or deleted.
@@ -340,6 +403,13 @@ class TensorDict {
     sink.Append(dict.ToString());
   }
 
+  // Prints ToString().
+  template <typename Traits>
+  friend std::basic_ostream<char, Traits>& operator<<(
+      std::basic_ostream<char, Traits>& out, const TensorDict& dict) {
+    return out << dict.ToString();
+  }
+
   // Wraps an implementation of a dict. Only for tdict's own packages.
   explicit TensorDict(std::shared_ptr<internal::Backend> backend)
       : backend_(std::move(backend)) {}
@@ -348,6 +418,9 @@ class TensorDict {
   internal::Backend& backend() const { return *backend_; }
 
  private:
+  static absl::Status NameKey(const Key& key, const absl::Status& error);
+  absl::Status WriteScalar(const Key& key, IndexSpan index, Scalar value) const;
+
   std::shared_ptr<internal::Backend> backend_;
 };
 
@@ -385,8 +458,57 @@ class Entry {
   // The kind, dtype and shape of this entry.
   EntryInfo Describe() const;
 
+  // What the entry holds, for display, as its own ToString() gives it.
+  std::string ToString() const;
+
+  template <typename Sink>
+  friend void AbslStringify(Sink& sink, const Entry& entry) {
+    sink.Append(entry.ToString());
+  }
+
+  // Prints ToString().
+  template <typename Traits>
+  friend std::basic_ostream<char, Traits>& operator<<(
+      std::basic_ostream<char, Traits>& out, const Entry& entry) {
+    return out << entry.ToString();
+  }
+
  private:
   std::variant<Tensor, NestedTensor, TensorDict, NonTensor, Opaque> data_;
+};
+
+template <std::convertible_to<std::string_view> Text>
+  requires(!std::is_null_pointer_v<Text>)
+absl::Status TensorDict::Set(const Key& key, const Text& text) {
+  return Set(key, Entry(Value(std::string_view(text))));
+}
+
+// An input iterator over the entries of a dict. See TensorDict::begin().
+class TensorDict::Iterator {
+ public:
+  using value_type = std::pair<Key, absl::StatusOr<Entry>>;
+  using difference_type = std::ptrdiff_t;
+
+  // The key, and what Get() gives for it now.
+  value_type operator*() const;
+  Iterator& operator++() {
+    ++position_;
+    return *this;
+  }
+  void operator++(int) { ++position_; }
+  bool operator==(std::default_sentinel_t /*end*/) const {
+    return position_ == keys_.size();
+  }
+
+ private:
+  friend class TensorDict;
+
+  Iterator() = default;
+
+  TensorDict dict_;
+  std::vector<Key> keys_;
+  absl::Status listing_;
+  size_t position_ = 0;
 };
 
 // Copies `dicts` into a new dict, along a new batch dimension at `dim`. They

@@ -11,6 +11,7 @@
 #include "tdict/base/internal/errors.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
 #include "tdict/tensordict/internal/memory_backend.h"
 #include "tdict/tensordict/tensordict.h"
@@ -181,6 +182,18 @@ absl::Status TensorDict::WriteAt(const Key& key, IndexSpan index,
     return view.Write(wrapped);
   };
   return Annotate(write(), "cannot write ", key);
+}
+
+absl::Status TensorDict::WriteScalar(const Key& key, IndexSpan index,
+                                     Scalar value) const {
+  TDICT_ASSIGN_OR_RETURN(const EntryInfo info, Describe(key));
+  if (info.kind != EntryKind::kTensor)
+    return Invalid("cannot write a number to ", key, ", which is ",
+                   internal::KindName(info.kind));
+  TDICT_ASSIGN_OR_RETURN(
+      Tensor source,
+      Annotate(Tensor::Full(info.dtype, {}, value), "cannot write ", key));
+  return WriteAt(key, index, Entry(std::move(source)));
 }
 
 }  // namespace tdict

@@ -15,6 +15,8 @@
 #include "tdict/base/internal/errors.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
+#include "tdict/tensordict/internal/key_filter.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
 #include "tdict/tensordict/internal/memory_backend.h"
 #include "tdict/tensordict/internal/non_tensor_access.h"
@@ -317,6 +319,24 @@ absl::StatusOr<TensorDict> TensorDict::UnflattenKeys(
         return SetNew(nested, Key(names), copy);
       }));
   return nested;
+}
+
+TensorDict::Iterator TensorDict::begin() const {
+  absl::StatusOr<std::vector<Key>> keys = Keys();
+  Iterator first;
+  first.dict_ = *this;
+  first.listing_ = keys.status();
+  first.keys_ = keys.ok() ? *std::move(keys) : std::vector<Key>(1);
+  return first;
+}
+
+TensorDict::Iterator::value_type TensorDict::Iterator::operator*() const {
+  const Key& key = keys_[position_];
+  return {key, listing_.ok() ? dict_.Get(key) : listing_};
+}
+
+absl::Status TensorDict::NameKey(const Key& key, const absl::Status& error) {
+  return internal::Annotate(error, key);
 }
 
 }  // namespace tdict

@@ -7,7 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
 #include "tdict/tensordict/tensordict.h"
@@ -47,14 +47,11 @@ absl::Status AppendEntry(const TensorDict& dict, const std::string& name,
     return absl::OkStatus();
   }
   TDICT_ASSIGN_OR_RETURN(const Entry entry, dict.Get(name));
-  if (const auto* child = entry.As<TensorDict>())
+  if (const auto* child = entry.As<TensorDict>()) {
     AppendDict(*child, indent, text);
-  if (const auto* opaque = entry.As<Opaque>())
-    absl::StrAppend(&text, "opaque (", internal::Printable(opaque->description),
-                    ")");
-  if (const auto* values = entry.As<NonTensor>())
-    text += values->is_uniform() ? values->at(0).ToString()
-                                 : "non-tensor" + Sizes(info.shape, {});
+  } else {
+    text += entry.ToString();
+  }
   return absl::OkStatus();
 }
 
@@ -96,6 +93,17 @@ std::string TensorDict::ToString() const {
   std::string text;
   AppendDict(*this, "", text);
   return text;
+}
+
+std::string Entry::ToString() const {
+  if (const auto* tensor = As<Tensor>()) return tensor->ToString();
+  if (const auto* nested = As<NestedTensor>()) return nested->ToString();
+  if (const auto* dict = As<TensorDict>()) return dict->ToString();
+  if (const auto* values = As<NonTensor>())
+    return values->is_uniform() ? values->at(0).ToString()
+                                : "non-tensor" + Sizes(values->shape(), {});
+  return absl::StrCat("opaque (",
+                      internal::Printable(As<Opaque>()->description), ")");
 }
 
 }  // namespace tdict

@@ -9,6 +9,7 @@
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
 #include "tdict/tensordict/internal/memory_backend.h"
 #include "tdict/tensordict/internal/non_tensor_access.h"

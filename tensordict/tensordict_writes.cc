@@ -12,11 +12,12 @@
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/tensor/internal/kernels/strided_copy.h"
+#include "tdict/tensor/internal/overlap.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
 #include "tdict/tensordict/internal/memory_backend.h"
-#include "tdict/tensordict/internal/overlap.h"
 #include "tdict/tensordict/tensordict.h"
 
 namespace tdict {

@@ -4,6 +4,7 @@
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
+#include <iosfwd>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -89,6 +90,13 @@ class Value {
   template <typename Sink>
   friend void AbslStringify(Sink& sink, const Value& value) {
     sink.Append(value.ToString());
+  }
+
+  // Prints ToString().
+  template <typename Traits>
+  friend std::basic_ostream<char, Traits>& operator<<(
+      std::basic_ostream<char, Traits>& out, const Value& value) {
+    return out << value.ToString();
   }
 
  private:

@@ -25,9 +25,9 @@ struct DictKind {
   // For the names of the tests: letters and digits only.
   std::string name;
 
-  // Gives a writable dict with the batch sizes, keys and values of `plain`,
-  // which has at least two batch dimensions. Nothing is at `path` yet, and the
-  // suite removes whatever is put there.
+  // Gives a dict, writable unless `read_only`, with the batch sizes, keys and
+  // values of `plain`, which has at least two batch dimensions. Nothing is at
+  // `path` yet, and the suite removes whatever is put there.
   std::function<absl::StatusOr<TensorDict>(const TensorDict& plain,
                                            const std::filesystem::path& path)>
       make;
@@ -37,6 +37,8 @@ struct DictKind {
 
   // Whether the dict refuses every change of its keys and names.
   bool structure_is_fixed = false;
+  // Whether the dict refuses every write. Its structure is then fixed too.
+  bool read_only = false;
 
   friend std::ostream& operator<<(std::ostream& out, const DictKind& kind) {
     return out << kind.name;

@@ -79,6 +79,7 @@ TEST_P(Conformance, PiecesAreViewsThatCoverTheDict) {
       Holds(Must(dict.SplitWithSizes({1, 3})).at(1), {3, 3}, Range(3, 12)));
   EXPECT_TRUE(Holds(Must(dict.Chunk(2, 1)).at(1), {4, 1}, {2, 5, 8, 11}));
   EXPECT_FALSE(dict.SplitWithSizes({1, 2}).ok());
+  if (GetParam().read_only) return;
   ASSERT_OK(split[1].Write(Elements({1, 3}, {20, 21, 22})));
   EXPECT_TRUE(Holds(columns[2], {4}, {2, 5, 8, 22}));
 }
@@ -135,7 +136,53 @@ TEST_P(Conformance, StackAndCatJoinEveryLeaf) {
   EXPECT_FALSE(Stack({Must(other.Exclude({"reward"})), last}).ok());
 }
 
+TEST_P(Conformance, NumberIsWrittenInTheDTypeOfItsLeafOrRefused) {
+  const TensorDict dict = Sample();
+  EXPECT_ERROR(kOutOfRange, "obs", dict.Write({"next", "obs"}, 1e10));
+  EXPECT_ERROR(kInvalidArgument, "a dict", dict.Write("next", 1));
+  const absl::Status status = dict.WriteAt("reward", {Slice(1, kEnd)}, 7.0);
+  if (GetParam().read_only) {
+    EXPECT_ERROR(kFailedPrecondition, "read-only", status);
+    EXPECT_TRUE(IsUnchanged(dict));
+    return;
+  }
+  ASSERT_OK(status);
+  EXPECT_EQ(IntsAt(dict, "reward"),
+            Numbers({100, 101, 102, 7, 7, 7, 7, 7, 7, 7, 7, 7}));
+  ASSERT_OK(dict.Write({"next", "obs"}, true));
+  EXPECT_EQ(IntsAt(dict, {"next", "obs"}), Numbers(24, 1));
+}
+
+TEST_P(Conformance, SpanOutlivesItsDictAndLosesNoWrite) {
+  const OwningSpan<const int64_t> reward =
+      Must(Sample().GetSpan<const int64_t>("reward"));
+  EXPECT_EQ(Numbers(reward.begin(), reward.end()), Range(100, 112));
+
+  const TensorDict dict = Sample();
+  EXPECT_ERROR(kInvalidArgument, "reward", dict.GetSpan<const float>("reward"));
+  if (const auto span = dict.GetSpan<int64_t>("reward"); span.ok()) {
+    (*span)[1] = 7;
+    EXPECT_EQ(IntsAt(dict, "reward")[1], 7);
+  } else {
+    EXPECT_ERROR(kFailedPrecondition, "reward", span);
+  }
+}
+
+TEST_P(Conformance, GatherTakesATensorOfIndices) {
+  EXPECT_TRUE(Holds(Sample().Gather(Iota({2}, DType::kInt8, -1), 1), {4, 2},
+                    {2, 0, 5, 3, 8, 6, 11, 9}));
+}
+
+TEST_P(Conformance, LoopVisitsEachEntryOfOneLevelInOrder) {
+  std::string seen;
+  for (const auto& [key, entry] : Sample())
+    seen +=
+        key.names()[0] + (Must(entry).kind() == EntryKind::kDict ? "/ " : " ");
+  EXPECT_EQ(seen, "obs reward next/ agents/ ");
+}
+
 TEST_P(Conformance, WriteAtBroadcastsItsSource) {
+  if (GetParam().read_only) GTEST_SKIP();
   const TensorDict dict = Sample();
   ASSERT_OK(dict.WriteAt({1}, Elements({3}, {20, 21, 22})));
   ASSERT_OK(dict.WriteAt({Slice(2, 4), 0}, Elements({}, {30})));
@@ -143,6 +190,7 @@ TEST_P(Conformance, WriteAtBroadcastsItsSource) {
 }
 
 TEST_P(Conformance, WriteLeavesOtherKeysAlone) {
+  if (GetParam().read_only) GTEST_SKIP();
   const TensorDict dict = Sample();
   ASSERT_OK(dict.Write(Dict({4, 3}, {{"reward", Iota({4, 3})}})));
   EXPECT_EQ(IntsAt(dict, "reward"), Range(0, 12));
@@ -150,6 +198,7 @@ TEST_P(Conformance, WriteLeavesOtherKeysAlone) {
 }
 
 TEST_P(Conformance, WriteOfOneLeafCanIndexItsOwnDimensions) {
+  if (GetParam().read_only) GTEST_SKIP();
   const TensorDict dict = Sample();
   ASSERT_OK(
       dict.WriteAt({"next", "obs"}, {0, Slice(), 1}, Iota({3}, DType::kInt32)));
@@ -164,6 +213,7 @@ TEST_P(Conformance, WriteOfOneLeafCanIndexItsOwnDimensions) {
 }
 
 TEST_P(Conformance, LastOfEqualRowsWinsAScatter) {
+  if (GetParam().read_only) GTEST_SKIP();
   const TensorDict dict = Sample();
   ASSERT_OK(dict.Scatter({3, 0, -1}, Elements({3, 3}, Range(20, 29))));
   ASSERT_OK(dict.Scatter({1}, Elements({4, 1}, Range(40, 44)), 1));
@@ -172,6 +222,7 @@ TEST_P(Conformance, LastOfEqualRowsWinsAScatter) {
 }
 
 TEST_P(Conformance, SourceOfAWriteMayOverlapItsTarget) {
+  if (GetParam().read_only) GTEST_SKIP();
   const TensorDict dict = Sample();
   ASSERT_OK(dict.WriteAt({Slice(1, 4)}, Must(dict.Index({Slice(0, 3)}))));
   EXPECT_TRUE(Holds(dict, {4, 3}, {0, 1, 2, 0, 1, 2, 3, 4, 5, 6, 7, 8}));
@@ -180,6 +231,7 @@ TEST_P(Conformance, SourceOfAWriteMayOverlapItsTarget) {
 }
 
 TEST_P(Conformance, SourceOfAWriteMaySwapTwoChildrenOfItsTarget) {
+  if (GetParam().read_only) GTEST_SKIP();
   const TensorDict dict =
       Make(Dict({2, 2}, {{{"a", "x"}, Iota({2, 2})},
                          {{"b", "x"}, Iota({2, 2}, DType::kInt64, 4)}}));
@@ -195,6 +247,7 @@ TEST_P(Conformance, SourceOfAWriteMaySwapTwoChildrenOfItsTarget) {
 }
 
 TEST_P(Conformance, WriteChecksEveryLeafBeforeItChangesAny) {
+  if (GetParam().read_only) GTEST_SKIP();
   const TensorDict dict = Sample();
   const std::vector<std::pair<Key, Entry>> faults = {
       {{"agents", "id"}, Iota({4, 3, 2}, DType::kInt32)},
@@ -225,6 +278,7 @@ TEST_P(Conformance, WriteChecksEveryLeafBeforeItChangesAny) {
 }
 
 TEST_P(Conformance, FillReachesEveryTensorAtOrBelowItsKey) {
+  if (GetParam().read_only) GTEST_SKIP();
   const TensorDict dict = Sample();
   ASSERT_OK(Fill(dict, 1));
   ASSERT_OK(Fill(dict, "next", 2));
@@ -239,6 +293,7 @@ TEST_P(Conformance, FillReachesEveryTensorAtOrBelowItsKey) {
 }
 
 TEST_P(Conformance, MaskedFillWritesWholeBatchElements) {
+  if (GetParam().read_only) GTEST_SKIP();
   const TensorDict dict = Sample();
   ASSERT_OK(MaskedFill(dict, Mask({0, 1, 0, 0}), -1));
   ASSERT_OK(
@@ -311,6 +366,7 @@ TEST_P(Conformance, AllAndAnyLookAtEveryElement) {
   const TensorDict dict = Sample();
   EXPECT_FALSE(Must(All(dict)));
   EXPECT_TRUE(Must(All(Must(dict.Index({Slice(1, 4)})))));
+  if (GetParam().read_only) return;
   ASSERT_OK(Fill(dict, 0));
   EXPECT_FALSE(Must(Any(dict)));
   ASSERT_OK(

@@ -168,7 +168,9 @@ TEST_P(Conformance, RandomViewsAndWritesAgreeWithANaiveModel) {
     SCOPED_TRACE(absl::StrCat("round ", round, ":", chain.history));
     const Model& model = chain.model;
     ASSERT_TRUE(Holds(chain.view, model.shape, read(model)));
+    const bool read_only = GetParam().read_only;
     if (model.rank() == 0 || round % 3 == 0) {
+      if (read_only) continue;
       ASSERT_OK(chain.view.Write(write(model)));
     } else {
       const int dim = chain.Below(model.rank());
@@ -176,6 +178,7 @@ TEST_P(Conformance, RandomViewsAndWritesAgreeWithANaiveModel) {
       const Model taken = model.Take(rows, dim);
       ASSERT_TRUE(
           Holds(chain.view.Gather(rows, dim), taken.shape, read(taken)));
+      if (read_only) continue;
       ASSERT_OK(round % 3 == 1
                     ? chain.view.Scatter(rows, write(taken), dim)
                     : chain.view.WriteAt(IndexAlong(dim, rows[0]),

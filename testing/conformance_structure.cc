@@ -226,8 +226,10 @@ TEST_P(Conformance, LockRefusesChangesOfStructureAndAllowsWrites) {
   EXPECT_FALSE(Must(dict.Clone()).is_locked());
   EXPECT_FALSE(Must(dict.Gather({0})).is_locked());
   EXPECT_FALSE(Must(dict.ShallowCopy()).is_locked());
-  EXPECT_OK(dict.Write(Elements({4, 3}, Range(20, 32))));
-  EXPECT_TRUE(Holds(dict, {4, 3}, Range(20, 32)));
+  EXPECT_NE(dict.Write(Elements({4, 3}, Range(20, 32))).ok(),
+            GetParam().read_only);
+  EXPECT_NE(static_cast<bool>(Holds(dict, {4, 3}, Range(20, 32))),
+            GetParam().read_only);
   dict.Unlock();
   EXPECT_EQ(dict.Delete({"next", "obs"}).ok(), !GetParam().structure_is_fixed);
 }
@@ -276,6 +278,7 @@ TEST_P(Conformance, SelectAndExcludeShareTheLeavesThatTheyKeep) {
             "reward next next/obs agents");
   EXPECT_ERROR(kNotFound, "absent", dict.Select({"absent"}));
   EXPECT_EQ(KeysOf(dict), kSampleKeys);
+  if (GetParam().read_only) return;
   ASSERT_OK(selected.Write("reward", Iota({4, 3})));
   EXPECT_EQ(IntsAt(dict, "reward"), Range(0, 12));
 }
@@ -286,8 +289,10 @@ TEST_P(Conformance, ShallowCopySharesLeavesAndCloneDoesNot) {
   const TensorDict deep = Must(dict.Clone());
   const TensorDict dense = Must(dict.Materialize());
   EXPECT_FALSE(shallow.Is(dict));
-  ASSERT_OK(shallow.Write(Elements({4, 3}, Range(20, 32))));
-  EXPECT_TRUE(Holds(dict, {4, 3}, Range(20, 32)));
+  if (!GetParam().read_only) {
+    ASSERT_OK(shallow.Write(Elements({4, 3}, Range(20, 32))));
+    EXPECT_TRUE(Holds(dict, {4, 3}, Range(20, 32)));
+  }
   EXPECT_TRUE(IsUnchanged(deep));
   EXPECT_TRUE(IsUnchanged(dense));
   EXPECT_OK(deep.Write(dict));

@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <string_view>
 
+#include "tdict/base/internal/files/descriptor.h"
 #include "tdict/base/internal/files/file.h"
 #include "tdict/io/io.h"
 #include "tdict/parallel/replay_buffer.h"

@@ -10,7 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
-#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/tools/cli/command.h"
 #include "tdict/tools/cli/commands/convert.h"
 #include "tdict/tools/cli/commands/diff.h"

@@ -3,9 +3,7 @@
 #ifndef TDICT_BASE_INTERNAL_ERRORS_H_
 #define TDICT_BASE_INTERNAL_ERRORS_H_
 
-#include <cstddef>
 #include <initializer_list>
-#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
@@ -14,17 +12,6 @@
 #include "tdict/base/internal/cxx20.h"
 
 namespace tdict::internal {
-
-// Returns `text` with control codes and invalid UTF-8 written as escapes, so
-// that it is safe on a terminal.
-std::string Printable(std::string_view text);
-
-// Printable(text) in quotes, shortened if it is very long.
-std::string Quote(std::string_view text);
-
-// The length of the UTF-8 character that starts `text`, or 0 if none does.
-size_t Utf8Length(std::string_view text);
-bool IsUtf8(std::string_view text);
 
 // Out of line and cold, which keeps error paths out of hot code.
 [[gnu::cold]] absl::Status MakeError(

@@ -11,9 +11,6 @@
 
 namespace tdict::internal {
 
-// The most rows of one sample or batch.
-inline constexpr int64_t kMaxSampledRows = int64_t{1} << 26;
-
 // The finaliser of SplitMix64: each bit of the result depends on all of `x`.
 constexpr uint64_t Mix(uint64_t x) {
   x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
@@ -21,12 +18,18 @@ constexpr uint64_t Mix(uint64_t x) {
   return x ^ (x >> 31);
 }
 
+// What SplitMix64 adds to its state at each step: 2^64 over the golden ratio.
+inline constexpr uint64_t kGoldenStep = 0x9e3779b97f4a7c15;
+
+// The first number of the SplitMix64 stream whose state is `seed`.
+constexpr uint64_t SplitMix(uint64_t seed) { return Mix(seed + kGoldenStep); }
+
 // Neighbouring seeds give unrelated streams.
 class Random {
  public:
   explicit Random(uint64_t seed) : state_(Mix(seed)) {}
 
-  uint64_t Next() { return Mix(state_ += 0x9e3779b97f4a7c15); }
+  uint64_t Next() { return Mix(state_ += kGoldenStep); }
   // From 0 up to but not including `limit`, which is positive.
   int64_t Below(int64_t limit) {
     return static_cast<int64_t>(absl::Uint128High64(

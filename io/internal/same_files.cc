@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/serialization/internal/directory/tree_meta.h"
 #include "tdict/tensor/status_macros.h"
 

@@ -20,6 +20,8 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/descriptor.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/base/internal/threads/thread_pool.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/status_macros.h"
@@ -146,6 +148,27 @@ absl::Status CheckStillNamed(const Mapping& mapping) {
                  "/proc/self/map_files/", absl::Hex(begin), "-",
                  absl::Hex(begin + RoundUp(mapping.size, getpagesize()))))
       .status();
+}
+
+absl::Status FlushPages(const Mapping& mapping, absl::Span<std::byte> pages) {
+  TDICT_RETURN_IF_ERROR(Perform("flush", mapping.path, [&] {
+    return msync(pages.data(), pages.size(), MS_SYNC);
+  }));
+  return CheckStillNamed(mapping);
+}
+
+absl::Status AdvisePages(absl::Span<std::byte> pages, int advice) {
+  return Perform("advise on", "a mapping",
+                 [&] { return madvise(pages.data(), pages.size(), advice); });
+}
+
+absl::StatusOr<Storage> MapWhole(const File& file) {
+  TDICT_ASSIGN_OR_RETURN(const FileInfo info, file.Stat());
+  auto mapping = std::make_shared<Mapping>(Access::kReadOnly);
+  if (const int error = MapInto(*mapping, file.fd(), info.size))
+    return ErrnoError(error, "map", file.path());
+  mapping->file = info.id;
+  return Storage(std::move(mapping));
 }
 
 absl::StatusOr<FileInfo> StatRegular(const File& file) {

@@ -3,6 +3,7 @@
 #ifndef TDICT_MEMMAP_INTERNAL_MAPPING_H_
 #define TDICT_MEMMAP_INTERNAL_MAPPING_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <optional>
@@ -10,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "tdict/base/internal/files/file.h"
 #include "tdict/memmap/handler.h"
 #include "tdict/memmap/map_options.h"
@@ -33,6 +35,17 @@ const Mapping* MappingOf(const Storage& storage);
 
 // Refuses a mapping whose file has been replaced or deleted.
 absl::Status CheckStillNamed(const Mapping& mapping);
+
+// Waits until `pages`, which start on a page of `mapping`, are on disk. Refuses
+// a mapping whose file has been replaced or deleted.
+absl::Status FlushPages(const Mapping& mapping, absl::Span<std::byte> pages);
+
+// Passes `advice`, such as MADV_RANDOM, to the kernel. `pages` start on a page.
+absl::Status AdvisePages(absl::Span<std::byte> pages, int advice);
+
+// Maps all of `file` for reading. Unlike LoadFile(), it never reads the file
+// instead when the mapping is refused.
+absl::StatusOr<Storage> MapWhole(const File& file);
 
 // The first `size` bytes of a regular file that `info` describes, and that has
 // at least as many. `file` must have been opened by its absolute path, with

@@ -10,6 +10,7 @@
 #include <limits>
 #include <new>
 
+#include "tdict/base/internal/bytes.h"
 #include "tdict/tensor/internal/layout.h"
 
 namespace tdict::internal {

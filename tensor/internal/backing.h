@@ -4,15 +4,9 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "tdict/base/internal/files/file_id.h"
+
 namespace tdict::internal {
-
-// Names a file for as long as it is open or mapped.
-struct FileId {
-  uint64_t device = 0;
-  uint64_t inode = 0;
-
-  friend auto operator<=>(const FileId&, const FileId&) = default;
-};
 
 // Owns the bytes of a Storage. The destructor of a subclass releases them.
 struct Backing {

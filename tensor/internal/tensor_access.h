@@ -7,13 +7,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/tensor/internal/kernels/runs.h"
 #include "tdict/tensor/internal/window.h"
 #include "tdict/tensor/tensor.h"
@@ -48,13 +48,6 @@ inline absl::Span<const std::byte> BytesOf(const Tensor& tensor) {
   return {tensor.data(), static_cast<size_t>(tensor.nbytes())};
 }
 
-inline std::string_view TextOf(absl::Span<const std::byte> bytes) {
-  return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
-}
-inline absl::Span<const std::byte> BytesOf(std::string_view text) {
-  return {reinterpret_cast<const std::byte*>(text.data()), text.size()};
-}
-
 inline Operand OperandOf(const Tensor& tensor) {
   return {tensor.data(), tensor.strides(), ElementSize(tensor.dtype())};
 }
@@ -68,9 +61,6 @@ absl::Status CheckWritable(const Tensor& tensor);
 
 // Refuses a source that has another dtype, or does not broadcast to `shape`.
 absl::Status CheckSource(DType dtype, Dims shape, const Tensor& source);
-
-// False only if the two share no byte.
-bool MayOverlap(const Tensor& a, const Tensor& b);
 
 // Each of these fails only if an overlap needs memory that cannot be had.
 absl::Status WriteChecked(const Tensor& to, const Tensor& source);

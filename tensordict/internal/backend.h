@@ -5,10 +5,7 @@
 #define TDICT_TENSORDICT_INTERNAL_BACKEND_H_
 
 #include <atomic>
-#include <cstddef>
 #include <cstdint>
-#include <map>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,8 +15,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/types/span.h"
 #include "tdict/tensor/internal/window.h"
+#include "tdict/tensordict/internal/key_filter.h"
 #include "tdict/tensordict/tensordict.h"
 
 namespace tdict::internal {
@@ -84,7 +81,8 @@ class Backend {
 
   virtual absl::StatusOr<std::vector<std::string>> Keys() const = 0;
 
-  // These two return NotFound for an absent name, and for nothing else.
+  // Describe() and Get() return NotFound for an absent name, and for nothing
+  // else.
   virtual absl::StatusOr<EntryInfo> Describe(std::string_view name) const = 0;
   virtual absl::StatusOr<Entry> Get(std::string_view name) const = 0;
 
@@ -119,7 +117,7 @@ class Backend {
 
   // A new structure over the same data, with the entries that `filter` keeps.
   virtual absl::StatusOr<TensorDict> Filtered(
-      const class KeyFilter& filter) const = 0;
+      const KeyFilter& filter) const = 0;
 
   // A writable copy in memory.
   virtual absl::StatusOr<TensorDict> Gather(const Rows& rows) const = 0;
@@ -220,23 +218,6 @@ class PinnedMembers {
   std::vector<TensorDict> members_;
 };
 
-// The keys of a Select or Exclude, as a tree.
-class KeyFilter {
- public:
-  enum class Mode : uint8_t { kSelect, kExclude };
-
-  KeyFilter(Mode mode, absl::Span<const Key> keys);
-
-  // Null if the entry is dropped, and otherwise the filter to apply within it.
-  // Only a child has anything within.
-  const KeyFilter* Find(std::string_view name) const;
-
- private:
-  Mode mode_;
-  bool whole_ = false;  // A key ends here.
-  std::map<std::string, std::unique_ptr<KeyFilter>, std::less<>> children_;
-};
-
 // The names of the dimensions of a view.
 DimNames ViewNames(const DimNames& names, const Window& window);
 
@@ -246,37 +227,6 @@ absl::Status CheckUnlocked(const TensorDict& dict);
 
 // Backend::Exemplar(), or `dict` itself.
 absl::StatusOr<TensorDict> ExemplarOf(const TensorDict& dict);
-
-// "a tensor", "a dict" and so on.
-std::string_view KindName(EntryKind kind);
-
-// `dict` broadcast to `batch_size`. Leading dimensions of size 1 may be
-// dropped.
-absl::StatusOr<TensorDict> BroadcastDict(const TensorDict& dict,
-                                         Dims batch_size);
-
-// Checks `entry` as the source of a write to a child of `batch_size`, or to
-// `rows` of it, whose parent has `parent_rank` dimensions. Returns it with the
-// batch size of the selection.
-absl::StatusOr<TensorDict> ChildSource(const Entry& entry, Dims batch_size,
-                                       const Rows* rows, size_t parent_rank);
-
-// The operations on an entry that is at hand. Each descends into a dict.
-absl::StatusOr<Entry> ViewEntry(const Entry& entry, const Window& window);
-absl::StatusOr<Entry> GatherEntry(const Entry& entry, const Rows& rows);
-absl::StatusOr<Entry> CloneEntry(const Entry& entry);
-absl::Status WriteEntry(const Entry& to, const Rows* rows, const Entry& source,
-                        size_t parent_rank, Phase phase);
-// A leaf through which nothing can be written. A dict is returned as it is.
-Entry ReadOnlyEntry(const Entry& entry);
-
-// Refuses an entry that does not start with `batch_size`.
-absl::Status CheckFits(const Entry& entry, Dims batch_size);
-
-// Calls `visit` with each name and its entry, in order.
-absl::Status ForEachEntry(
-    const TensorDict& dict,
-    absl::FunctionRef<absl::Status(const std::string&, const Entry&)> visit);
 
 }  // namespace tdict::internal
 

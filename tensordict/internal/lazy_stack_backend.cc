@@ -14,9 +14,13 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
+#include "tdict/tensor/internal/overlap.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
+#include "tdict/tensordict/internal/key_filter.h"
 #include "tdict/tensordict/internal/memory_backend.h"
 
 namespace tdict::internal {

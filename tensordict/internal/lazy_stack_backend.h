@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tdict/tensordict/internal/backend.h"
+#include "tdict/tensordict/internal/key_filter.h"
 
 namespace tdict::internal {
 

@@ -15,6 +15,7 @@
 #include "absl/types/span.h"
 #include "tdict/tensor/internal/join.h"
 #include "tdict/tensordict/internal/backend.h"
+#include "tdict/tensordict/internal/key_filter.h"
 #include "tdict/tensordict/internal/key_table.h"
 
 namespace tdict::internal {

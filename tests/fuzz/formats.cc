@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/files/file.h"
 #include "tdict/serialization/archive.h"
 #include "tdict/serialization/consolidated_file.h"

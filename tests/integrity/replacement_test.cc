@@ -16,6 +16,7 @@
 
 #include "absl/strings/str_cat.h"
 #include "gtest/gtest.h"
+#include "tdict/base/internal/files/descriptor.h"
 #include "tdict/base/internal/files/file.h"
 #include "tdict/serialization/directory.h"
 #include "tdict/testing/dicts.h"

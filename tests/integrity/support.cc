@@ -28,6 +28,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "gtest/gtest.h"
+#include "tdict/base/internal/files/descriptor.h"
 #include "tdict/base/internal/files/file.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensor/threads.h"

@@ -21,6 +21,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 
 namespace tdict::cli {
 namespace {

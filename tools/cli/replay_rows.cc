@@ -7,8 +7,8 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/files/file.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/parallel/replay_buffer.h"
 #include "tdict/serialization/consolidated.h"
 #include "tdict/serialization/internal/directory/tree_contents.h"

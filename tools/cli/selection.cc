@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/io/internal/same_files.h"
 #include "tdict/io/io.h"
 #include "tdict/persistent/h5_dict.h"
@@ -21,6 +22,7 @@
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backends/projection.h"
+#include "tdict/tensordict/lazy_cast.h"
 #include "tdict/tensordict/lazy_concat.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tools/cli/notation.h"
@@ -52,6 +54,28 @@ bool HasSideData(const Entry& root, const std::filesystem::path& path) {
   return std::ranges::any_of(keys, [&](const Key& key) {
     return !GetH5Attributes(*dict, key).value_or(Value::Object()).empty();
   });
+}
+
+// The first size that all the tensors of `dict` share, or an error that names
+// two which do not.
+absl::StatusOr<int64_t> CommonRows(const TensorDict& dict) {
+  TDICT_ASSIGN_OR_RETURN(
+      const std::vector<Key> keys,
+      dict.Keys({.nested = true, .leaves_only = true, .tensors_only = true}));
+  std::optional<int64_t> rows;
+  for (const Key& key : keys) {
+    TDICT_ASSIGN_OR_RETURN(const EntryInfo info, dict.Describe(key));
+    if (info.shape.empty())
+      return internal::Invalid(KeyText(key),
+                               " has no rows; leave it out with --exclude");
+    if (rows.value_or(info.shape[0]) != info.shape[0])
+      return internal::Invalid(KeyText(key), " has ", info.shape[0],
+                               " rows, but ", KeyText(keys[0]), " has ", *rows,
+                               "; choose with --key or --exclude");
+    rows = info.shape[0];
+  }
+  if (!rows) return internal::Invalid("there is no tensor to take rows of");
+  return *rows;
 }
 
 // With `in_rows`, the result has a batch dimension.
@@ -86,7 +110,7 @@ absl::StatusOr<TensorDict> OpenSource(const Arguments& arguments,
     }
     if (!in_rows || dict.rank() > 0) return dict;
     TDICT_ASSIGN_OR_RETURN(const int64_t rows, CommonRows(dict));
-    return Project(dict, {.rows = rows});
+    return internal::Project(dict, {.rows = rows});
   };
   return Annotate(choose(), arguments.Operand(position));
 }
@@ -134,7 +158,7 @@ absl::StatusOr<TensorDict> Join(const Arguments& arguments, int64_t count) {
                                    "; choose another with --episode-key");
   TDICT_ASSIGN_OR_RETURN(const TensorDict numbers,
                          EpisodeNumbers(joined, name));
-  return Project(joined, {.added = {{name, numbers}}});
+  return internal::Project(joined, {.added = {{name, numbers}}});
 }
 
 absl::StatusOr<TensorDict> Cast(const TensorDict& dict,
@@ -151,16 +175,15 @@ absl::StatusOr<TensorDict> Cast(const TensorDict& dict,
     TDICT_ASSIGN_OR_RETURN(rules.back().first,
                            FindKey(dict, request.substr(0, equals)));
   }
-  return Project(
-      dict, {.cast = [&](const Key& key, DType own) {
-        DType dtype = own;
-        for (const auto& [prefix, wanted] : rules) {
-          if (prefix ? key.names().subspan(0, prefix->size()) == prefix->names()
-                     : IsFloating(own))
-            dtype = wanted;
-        }
-        return dtype;
-      }});
+  return LazyCast(dict, [&](const Key& key, DType own) {
+    DType dtype = own;
+    for (const auto& [prefix, wanted] : rules) {
+      if (prefix ? key.names().subspan(0, prefix->size()) == prefix->names()
+                 : IsFloating(own))
+        dtype = wanted;
+    }
+    return dtype;
+  });
 }
 
 }  // namespace

@@ -20,6 +20,7 @@
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
+#include "tdict/tensordict/internal/tree/array.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tools/cli/command.h"
 #include "tdict/tools/cli/notation.h"

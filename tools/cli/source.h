@@ -11,7 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "tdict/tensordict/internal/tree/outline.h"
+#include "tdict/tensordict/internal/tree/array.h"
 #include "tdict/tensordict/key.h"
 #include "tdict/tensordict/tensordict.h"
 

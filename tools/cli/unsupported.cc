@@ -1,22 +1,15 @@
 #include "tdict/tools/cli/unsupported.h"
 
-#include <cstdint>
-#include <cstdlib>
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <system_error>
-#include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
-#include "tdict/base/internal/files/file.h"
+#include "tdict/io/internal/formats.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/lazy_stack.h"
@@ -24,7 +17,7 @@
 namespace tdict::cli {
 namespace {
 
-// HDF5 has no lazy stacks, and holds the members' leaves as one. Empty if it
+// Why the members' leaves at `key` cannot be stacked into one. Empty if they
 // can.
 std::string_view WhyNotStackable(const TensorDict& stack, const Key& key) {
   if (!stack.Contains(key)) return "only some members of a lazy stack have it";
@@ -34,12 +27,11 @@ std::string_view WhyNotStackable(const TensorDict& stack, const Key& key) {
   return "the members of a lazy stack differ in it";
 }
 
-// Asks the savers themselves, which check everything before they write a byte
-// of any leaf, so that no second list of their limits has to be kept.
+// Offers the format each entry alone, so that no second list of its limits has
+// to be kept.
 class Prober {
  public:
-  Prober(Format format, std::filesystem::path scratch)
-      : format_(format), scratch_(std::move(scratch)) {}
+  explicit Prober(const internal::FormatRow& format) : format_(format) {}
 
   absl::Status Visit(const TensorDict& dict, const Key& prefix) {
     if (const std::optional<int> dim = StackDim(dict))
@@ -57,11 +49,8 @@ class Prober {
         stand_in = dict.Get(name);
       }
       TDICT_RETURN_IF_ERROR(stand_in.status());
-      // Some formats refuse a dict that has no tensor.
-      const Key companion(key.names()[0] == "tdict_a" ? "tdict_b" : "tdict_a");
-      TDICT_ASSIGN_OR_RETURN(
-          const TensorDict alone,
-          TensorDict::Create({}, {{companion, Tensor()}, {key, *stand_in}}));
+      TDICT_ASSIGN_OR_RETURN(const TensorDict alone,
+                             TensorDict::Create({}, {{key, *stand_in}}));
       if (Refuses(alone, key) || info.kind != EntryKind::kDict) continue;
       TDICT_ASSIGN_OR_RETURN(const TensorDict child, dict.GetDict(name));
       TDICT_RETURN_IF_ERROR(Visit(child, key));
@@ -78,7 +67,7 @@ class Prober {
                            stack.Unbind(dim));
     for (const TensorDict& member : members)
       TDICT_RETURN_IF_ERROR(Visit(member, prefix));
-    if (format_ != Format::kHdf5) return absl::OkStatus();
+    if (format_.holds_lazy_stacks) return absl::OkStatus();
     for (const TensorDict& member : members) {
       TDICT_ASSIGN_OR_RETURN(const std::vector<Key> keys,
                              member.Keys({.nested = true}));
@@ -88,7 +77,8 @@ class Prober {
         if (listed_.contains(whole) || !stacked_.insert(whole).second) continue;
         if (const std::string_view flaw = WhyNotStackable(stack, key);
             !flaw.empty())
-          Add(whole, absl::StrCat(whole, " cannot be saved in HDF5: ", flaw));
+          Add(whole, absl::StrCat(whole, " cannot be saved in ", format_.name,
+                                  ": ", flaw));
       }
     }
     return absl::OkStatus();
@@ -96,18 +86,10 @@ class Prober {
 
   bool Refuses(const TensorDict& alone, const Key& key) {
     if (listed_.contains(key)) return true;
-    const std::filesystem::path path = scratch_ / "probe";
-    const absl::Status status = Save(
-        alone, path, format_,
-        {.if_exists = IfExists::kReplace,
-         .sync = false,
-         .checksums = false,
-         .progress = [](int64_t, int64_t) { return absl::CancelledError(); }});
+    const absl::Status status = format_.check_holds(alone);
     if (!absl::IsInvalidArgument(status) && !absl::IsUnimplemented(status))
       return false;
-    Add(key,
-        absl::StripPrefix(status.message(),
-                          absl::StrCat("cannot save ", path.native(), ": ")));
+    Add(key, status.message());
     return true;
   }
 
@@ -116,8 +98,7 @@ class Prober {
     found_.push_back({key, std::string(reason)});
   }
 
-  Format format_;
-  std::filesystem::path scratch_;
+  const internal::FormatRow& format_;
   std::vector<Unsupported> found_;
   absl::flat_hash_set<Key> listed_;
   absl::flat_hash_set<Key> stacked_;  // Tried with WhyNotStackable().
@@ -127,16 +108,9 @@ class Prober {
 
 absl::StatusOr<std::vector<Unsupported>> FindUnsupported(const TensorDict& dict,
                                                          Format format) {
-  std::error_code ignored;
-  std::string scratch =
-      std::filesystem::temp_directory_path(ignored) / "tdict-XXXXXX";
-  TDICT_RETURN_IF_ERROR(internal::Perform("create", scratch, [&] {
-    return mkdtemp(scratch.data()) != nullptr ? 0 : -1;
-  }));
-  const absl::Cleanup remove = [&] {
-    internal::RemoveTree(scratch).IgnoreError();
-  };
-  Prober prober(format, scratch);
+  const internal::FormatRow& row = internal::RowOf(format);
+  if (row.check_holds == nullptr) return std::vector<Unsupported>();
+  Prober prober(row);
   TDICT_RETURN_IF_ERROR(prober.Visit(dict, {}));
   return prober.found();
 }

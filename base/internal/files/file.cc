@@ -2,11 +2,11 @@
 
 #include <dirent.h>
 #include <sys/file.h>
+#include <sys/mman.h>
 #include <sys/sysmacros.h>
 #include <unistd.h>
 
 #include <algorithm>
-#include <atomic>
 #include <cerrno>
 #include <climits>
 #include <cstddef>
@@ -21,19 +21,18 @@
 #include <vector>
 
 #include "absl/cleanup/cleanup.h"
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
-#include "tdict/tensor/status_macros.h"
+#include "tdict/base/internal/files/descriptor.h"
+#include "tdict/base/internal/status_macros.h"
+#include "tdict/base/internal/text.h"
 
 namespace tdict::internal {
 namespace {
-
-std::atomic<FaultHook> fault_hook = nullptr;
 
 int64_t Nanoseconds(int64_t seconds, int64_t nanoseconds) {
   return static_cast<int64_t>(static_cast<uint64_t>(seconds) * 1'000'000'000 +
@@ -121,28 +120,6 @@ absl::StatusOr<File> OpenFrom(int directory, const std::string& name, int flags,
 
 }  // namespace
 
-void SetFaultHook(FaultHook hook) { fault_hook = hook; }
-
-int Attempt(std::string_view operation, absl::FunctionRef<int64_t()> call) {
-  if (const FaultHook hook = fault_hook) {
-    if (const int injected = hook(operation)) return injected;
-  }
-  while (call() < 0) {
-    if (errno != EINTR) return errno;
-  }
-  return 0;
-}
-
-absl::Status Perform(std::string_view operation, std::string_view path,
-                     absl::FunctionRef<int64_t()> call) {
-  const int error = Attempt(operation, call);
-  return error == 0 ? absl::OkStatus() : ErrnoError(error, operation, path);
-}
-
-Fd::~Fd() {
-  if (fd_ >= 0) close(fd_);
-}
-
 absl::StatusOr<FileInfo> Stat(const std::string& path) {
   return StatOf(AT_FDCWD, path.c_str(), 0, path);
 }
@@ -169,6 +146,11 @@ absl::Status MakeDirectory(const std::string& path) {
 absl::Status Rename(const std::string& from, const std::string& to) {
   return Perform("rename", to,
                  [&] { return rename(from.c_str(), to.c_str()); });
+}
+
+absl::Status ChangeMode(const std::string& path, mode_t mode) {
+  return Perform("change the mode of", path,
+                 [&] { return chmod(path.c_str(), mode); });
 }
 
 absl::Status RemoveFile(const std::string& path) {
@@ -254,16 +236,30 @@ absl::StatusOr<File> File::Open(const std::string& path, int flags,
 }
 
 absl::StatusOr<File> File::CreateUnnamed(const std::string& directory) {
-  absl::StatusOr<File> file = Open(directory, O_RDWR | O_TMPFILE, 0600);
-  if (file.ok()) return file;
+  int fd = -1;
+  const int error = Attempt("create a file in", [&] {
+    return fd = open(directory.c_str(), O_RDWR | O_TMPFILE | O_CLOEXEC, 0600);
+  });
+  if (error == 0) return File(Fd(fd), directory);
+  if (error == ENOSPC) return ErrnoError(error, "create a file in", directory);
   // NFS, for one, lacks O_TMPFILE.
   std::string path = directory + "/.tdict-XXXXXX";
-  int fd = -1;
   TDICT_RETURN_IF_ERROR(Perform("create a file in", directory, [&] {
     return fd = mkostemp(path.data(), O_CLOEXEC);
   }));
   RemoveFile(path).IgnoreError();
   return File(Fd(fd), path);
+}
+
+absl::StatusOr<File> File::CreateInMemory(std::string name) {
+  int fd = -1;
+  const int error = Attempt("memfd_create", [&] {
+    return fd = memfd_create("tdict", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+  });
+  if (error == ENOSYS || error == EPERM || error == EINVAL)
+    return Unimplemented("memfd_create() is not available");
+  if (error != 0) return ErrnoError(error, "create", name);
+  return File(Fd(fd), std::move(name));
 }
 
 absl::StatusOr<File> File::Duplicate(int fd, std::string path) {
@@ -276,6 +272,11 @@ absl::StatusOr<File> File::Duplicate(int fd, std::string path) {
 
 absl::StatusOr<File> File::OpenAt(const std::string& name, int flags) const {
   return OpenFrom(fd(), name, flags, 0666, absl::StrCat(path_, "/", name));
+}
+
+bool File::Has(const std::string& name) const {
+  return Attempt("find",
+                 [&] { return faccessat(fd(), name.c_str(), F_OK, 0); }) == 0;
 }
 
 absl::StatusOr<FileInfo> File::StatAt(const std::string& name) const {
@@ -430,6 +431,12 @@ absl::Status File::FillHoles() const {
                     path_);
 }
 
+absl::Status File::FixSize() const {
+  return Perform("seal", path_, [&] {
+    return fcntl(fd(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+  });
+}
+
 absl::Status File::Reserve(int64_t size) const {
   const int error = Allocate(size);
   if (error == 0) return absl::OkStatus();
@@ -462,12 +469,6 @@ absl::Status File::Close() {
   // twice.
   return Perform("close", path_,
                  [&] { return fd_.valid() ? close(fd_.Release()) : 0; });
-}
-
-absl::Status CheckNotLfsPointer(std::string_view front, std::string_view path) {
-  if (!front.starts_with("version https://git-lfs.")) return absl::OkStatus();
-  return DataLoss(Printable(path),
-                  " is a Git LFS pointer, not the data; run `git lfs pull`");
 }
 
 }  // namespace tdict::internal

@@ -16,47 +16,13 @@
 #include <utility>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "tdict/tensor/internal/backing.h"
+#include "tdict/base/internal/files/descriptor.h"
+#include "tdict/base/internal/files/file_id.h"
 
 namespace tdict::internal {
-
-// Called before each system call on a file, except the closing of a descriptor
-// that is dropped. A result other than zero is the errno with which that call
-// then fails.
-using FaultHook = int (*)(std::string_view operation);
-void SetFaultHook(FaultHook hook);
-
-// Runs a system call that returns -1 on failure, again if it is interrupted.
-// Returns zero or the errno.
-int Attempt(std::string_view operation, absl::FunctionRef<int64_t()> call);
-
-// Runs a call as Attempt() does. Its error says "cannot OPERATION PATH".
-absl::Status Perform(std::string_view operation, std::string_view path,
-                     absl::FunctionRef<int64_t()> call);
-
-// Owns a file descriptor.
-class Fd {
- public:
-  Fd() = default;
-  explicit Fd(int fd) : fd_(fd) {}
-  Fd(Fd&& other) noexcept : fd_(other.Release()) {}
-  Fd& operator=(Fd other) noexcept {
-    std::swap(fd_, other.fd_);
-    return *this;
-  }
-  ~Fd();
-
-  int get() const { return fd_; }
-  bool valid() const { return fd_ >= 0; }
-  int Release() { return std::exchange(fd_, -1); }
-
- private:
-  int fd_ = -1;
-};
 
 struct FileInfo {
   FileId id;
@@ -89,6 +55,7 @@ absl::StatusOr<bool> Exists(const std::string& path);
 
 absl::Status MakeDirectory(const std::string& path);
 absl::Status Rename(const std::string& from, const std::string& to);
+absl::Status ChangeMode(const std::string& path, mode_t mode);
 absl::Status RemoveFile(const std::string& path);
 absl::Status RemoveEmptyDirectory(const std::string& path);
 // Removes whatever is at `path`, read-only directories too. It is no error if
@@ -119,11 +86,16 @@ class File {
                                    mode_t mode = 0666);
   // A new file in `directory` that has no name.
   static absl::StatusOr<File> CreateUnnamed(const std::string& directory);
+  // A new, empty file in memory, or Unimplemented where the kernel or a sandbox
+  // allows none.
+  static absl::StatusOr<File> CreateInMemory(std::string name);
   // A second descriptor for `fd`, which stays open.
   static absl::StatusOr<File> Duplicate(int fd, std::string path);
 
   // Methods with a `name` act within this directory.
   absl::StatusOr<File> OpenAt(const std::string& name, int flags) const;
+  // False also if that cannot be told.
+  bool Has(const std::string& name) const;
   absl::StatusOr<FileInfo> StatAt(const std::string& name) const;
   absl::Status MakeDirectoryAt(const std::string& name) const;
   absl::Status MakeLinkAt(const std::string& name,
@@ -153,6 +125,8 @@ class File {
 
   absl::Status Resize(int64_t size) const;
 
+  // Fixes the size of a file from CreateInMemory(), for every process.
+  absl::Status FixSize() const;
   // Gives a new file `size` zero bytes, with the space for them.
   absl::Status Reserve(int64_t size) const;
 
@@ -176,9 +150,6 @@ class File {
   Fd fd_;
   std::string path_;
 };
-
-// DataLoss, with a message that says so, if `front` starts a Git LFS pointer.
-absl::Status CheckNotLfsPointer(std::string_view front, std::string_view path);
 
 }  // namespace tdict::internal
 

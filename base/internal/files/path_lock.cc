@@ -21,11 +21,14 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "tdict/base/internal/errors.h"
-#include "tdict/tensor/limits.h"
-#include "tdict/tensor/status_macros.h"
+#include "tdict/base/internal/files/descriptor.h"
+#include "tdict/base/internal/status_macros.h"
 
 namespace tdict::internal {
 namespace {
+
+// The longest list of names that is read from a work directory.
+constexpr int64_t kMaxNamesBytes = int64_t{256} << 20;
 
 namespace fs = std::filesystem;
 
@@ -181,7 +184,7 @@ absl::Status PathLock::UndoMoves() const {
   if (!unmoved.empty()) {
     TDICT_ASSIGN_OR_RETURN(const File file, File::Open(names_path(), O_RDONLY));
     TDICT_ASSIGN_OR_RETURN(const std::string names,
-                           file.ReadAll(kMaxMetadataBytes));
+                           file.ReadAll(kMaxNamesBytes));
     for (const std::string_view name :
          absl::StrSplit(names, '/', absl::SkipEmpty())) {
       const std::string from = absl::StrCat(target_, "/", name);

@@ -14,7 +14,9 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_split.h"
 #include "tdict/base/internal/errors.h"
-#include "tdict/tensor/status_macros.h"
+#include "tdict/base/internal/files/descriptor.h"
+#include "tdict/base/internal/status_macros.h"
+#include "tdict/base/internal/text.h"
 
 namespace tdict::internal {
 namespace {

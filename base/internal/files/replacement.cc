@@ -15,9 +15,11 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
-#include "tdict/tensor/internal/tensor_access.h"
-#include "tdict/tensor/status_macros.h"
+#include "tdict/base/internal/files/descriptor.h"
+#include "tdict/base/internal/status_macros.h"
+#include "tdict/base/internal/text.h"
 
 namespace tdict::internal {
 namespace {
@@ -70,7 +72,7 @@ absl::Status Replacement::Inspect(const std::string& name) {
   }
   TDICT_ASSIGN_OR_RETURN(const bool empty, directory ? IsEmpty() : false);
   replaces_ = !empty;
-  if (replaces_ && options_.if_exists == IfExists::kFail) return Taken(name);
+  if (replaces_ && !options_.replace) return Taken(name);
   if (replaces_ && (old->is_mount_point || lock_.is_inside())) {
     return Precondition(
         "cannot replace ", Printable(name), " in one step, because ",

@@ -15,7 +15,6 @@
 #include "tdict/base/internal/files/file.h"
 #include "tdict/base/internal/files/path_lock.h"
 #include "tdict/base/internal/files/permissions.h"
-#include "tdict/memmap/map_options.h"
 
 namespace tdict::internal {
 
@@ -27,7 +26,8 @@ class Replacement {
 
   struct Options {
     Kind kind = Kind::kFile;
-    IfExists if_exists = IfExists::kFail;
+    // Whether something that is at the path is replaced, and not an error.
+    bool replace = false;
     // Whether Commit() makes the new name survive a power failure. The caller
     // syncs the content.
     bool sync = true;

@@ -11,7 +11,7 @@
 
 #include "absl/status/status.h"
 #include "tdict/base/internal/errors.h"
-#include "tdict/tensor/status_macros.h"
+#include "tdict/base/internal/status_macros.h"
 
 namespace tdict::internal {
 namespace {

@@ -6,10 +6,8 @@
 #include <sys/socket.h>
 #include <sys/uio.h>
 
-#include <algorithm>
 #include <array>
 #include <cerrno>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -22,7 +20,9 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/deadline.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/descriptor.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {
@@ -38,10 +38,6 @@ using Count = uint64_t;
 struct alignas(cmsghdr) ControlBuffer {
   std::array<char, CMSG_SPACE(kMaxDescriptors * sizeof(int))> bytes;
 };
-
-absl::Duration Uptime() {
-  return absl::FromChrono(std::chrono::steady_clock::now().time_since_epoch());
-}
 
 absl::Status PeerGone() {
   return absl::UnavailableError("the other end of the channel is closed");
@@ -157,15 +153,6 @@ absl::StatusOr<std::vector<Fd>> Unload(int carrier, Count count) {
 }
 
 }  // namespace
-
-Deadline::Deadline(absl::Duration timeout) {
-  if (timeout != absl::InfiniteDuration()) end_ = Uptime() + timeout;
-}
-
-absl::Duration Deadline::left() const {
-  return end_ ? std::max(*end_ - Uptime(), absl::ZeroDuration())
-              : absl::InfiniteDuration();
-}
 
 absl::StatusOr<std::pair<Fd, Fd>> SocketPair() {
   std::array<int, 2> ends{};

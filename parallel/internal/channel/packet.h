@@ -16,25 +16,14 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/deadline.h"
+#include "tdict/base/internal/files/descriptor.h"
 #include "tdict/base/internal/files/file.h"
 
 namespace tdict::internal {
 
 // Well below the default size of a socket's buffer.
 inline constexpr size_t kMaxPacketBytes = size_t{32} << 10;
-
-// A moment on a clock that is never set back.
-class Deadline {
- public:
-  explicit Deadline(absl::Duration timeout);
-
-  bool is_infinite() const { return !end_; }
-  // Never negative.
-  absl::Duration left() const;
-
- private:
-  std::optional<absl::Duration> end_;
-};
 
 absl::StatusOr<std::pair<Fd, Fd>> SocketPair();
 

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 
+#include "tdict/base/internal/random.h"
+
 namespace tdict::internal {
 
 EpochOrder::EpochOrder(int64_t rows, const LoaderOptions& options,

@@ -12,7 +12,9 @@
 #include "absl/container/inlined_vector.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/random.h"
 #include "tdict/memmap/internal/prefault.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/internal/tensor_access.h"
@@ -82,14 +84,6 @@ class Chunks {
   int64_t size_ = 1;
   bool row_by_row_ = false;
 };
-
-// One step of SplitMix64, so that neighbouring seeds give unrelated values.
-uint64_t Scramble(uint64_t value) {
-  value += 0x9e3779b97f4a7c15;
-  value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9;
-  value = (value ^ (value >> 27)) * 0x94d049bb133111eb;
-  return value ^ (value >> 31);
-}
 
 bool IsNothing(const TensorDict& result) {
   // The members of a stack may have keys though it has none.
@@ -194,7 +188,7 @@ class Job {
                  .end = chunks_.end(index),
                  .worker = worker,
                  .worker_seed = options_.seed + worker,
-                 .chunk_seed = Scramble(Scramble(options_.seed) + index)}};
+                 .chunk_seed = SplitMix(SplitMix(options_.seed) + index)}};
     if (out_ != nullptr) {
       TDICT_ASSIGN_OR_RETURN(assignment.out, chunks_.View(*out_, index));
     }

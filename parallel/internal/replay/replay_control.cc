@@ -23,7 +23,9 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "tdict/base/internal/deadline.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/memmap/internal/mapping.h"
 #include "tdict/tensor/status_macros.h"
 
@@ -231,15 +233,13 @@ ReplayControl::Fate ReplayControl::FateOf(const Ticket& ticket) const {
 
 bool ReplayControl::Wait(absl::FunctionRef<bool()> ready,
                          absl::Duration timeout) const {
-  using Clock = std::chrono::steady_clock;
-  const Clock::time_point start = Clock::now();
+  const Deadline deadline(timeout);
   std::optional<uint32_t> quiet_since;
   while (true) {
     const uint32_t announcements =
         std::atomic_ref(header_->announcements).load();
     if (ready()) return true;
-    const absl::Duration left =
-        timeout - absl::FromChrono(Clock::now() - start);
+    const absl::Duration left = deadline.left();
     if (left <= absl::ZeroDuration()) return false;
     // Rows go unannounced only within a tick of an announcement. After a whole
     // tick without one, the next row is sure to bring one.

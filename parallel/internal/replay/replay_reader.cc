@@ -11,6 +11,7 @@
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/random.h"
+#include "tdict/parallel/internal/sampling.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {

@@ -12,10 +12,12 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/tensor/internal/kernels/strided_copy.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
+#include "tdict/tensordict/internal/entries.h"
 #include "tdict/tensordict/internal/memory_backend.h"
 
 namespace tdict::internal {

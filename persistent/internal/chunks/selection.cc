@@ -11,7 +11,7 @@
 #include "tdict/base/internal/errors.h"
 #include "tdict/tensor/internal/kernels/strided_copy.h"
 
-namespace tdict::internal::h5 {
+namespace tdict::internal {
 namespace {
 
 // Where a box lies in a row-major array, in elements.
@@ -117,4 +117,4 @@ absl::StatusOr<Selection> Selection::Of(Dims shape, const Window& window,
   return selection;
 }
 
-}  // namespace tdict::internal::h5
+}  // namespace tdict::internal

@@ -1,4 +1,4 @@
-// Turns any view, and rows of it, into something that a dataset can read.
+// Turns any view, and rows of it, into something that a stored array can read.
 
 #ifndef TDICT_PERSISTENT_INTERNAL_CHUNKS_SELECTION_H_
 #define TDICT_PERSISTENT_INTERNAL_CHUNKS_SELECTION_H_
@@ -13,10 +13,11 @@
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/internal/window.h"
 
-namespace tdict::internal::h5 {
+namespace tdict::internal {
 
-// Ascending, evenly spaced positions along each dimension of an array, but that
-// one dimension may have a list. Its elements are packed in row-major order.
+// Ascending, evenly spaced positions along each dimension of an array, except
+// that one dimension may have a list. Its elements are packed in row-major
+// order.
 struct Box {
   static Box Whole(Dims shape);
   // Along the first dimension.
@@ -50,6 +51,6 @@ struct Selection {
   Window arrangement;
 };
 
-}  // namespace tdict::internal::h5
+}  // namespace tdict::internal
 
 #endif  // TDICT_PERSISTENT_INTERNAL_CHUNKS_SELECTION_H_

@@ -4,11 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
-#include <limits>
-#include <mutex>
 #include <optional>
-#include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -18,13 +14,12 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "tdict/base/internal/errors.h"
-#include "tdict/base/internal/files/replacement.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/threads/thread_pool.h"
-#include "tdict/serialization/internal/common/json.h"
+#include "tdict/serialization/internal/common/meter.h"
 #include "tdict/tensor/internal/tensor_access.h"
-#include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/tree/array.h"
 
 namespace tdict::internal {
 namespace {
@@ -87,26 +82,6 @@ absl::Status StreamPieces(
   return meter.Advance(total);
 }
 
-absl::Status CheckSavable(const Node& node) {
-  if (!IsUtf8(node.name)) return Invalid("the key is not UTF-8");
-  for (const std::optional<std::string>& name : node.names) {
-    if (name && !IsUtf8(*name)) return Invalid("a dimension name is not UTF-8");
-  }
-  if (node.kind == Node::Kind::kTensor || node.kind == Node::Kind::kNested) {
-    const DType dtype =
-        node.leaf ? node.leaf->Describe().dtype : node.array.dtype();
-    if (Carrier(dtype) != dtype)
-      return Invalid(dtype, " has no stored form; use ViewAs(", Carrier(dtype),
-                     ")");
-  } else if (node.kind == Node::Kind::kNonTensor) {
-    const NonTensor& values = *node.leaf->As<NonTensor>();
-    const int64_t count = values.is_uniform() ? 1 : Product(values.shape());
-    for (int64_t i = 0; i < count; ++i)
-      TDICT_RETURN_IF_ERROR(CheckJson(values.at(i)));
-  }
-  return absl::OkStatus();
-}
-
 }  // namespace
 
 absl::StatusOr<Blob> Blob::OfText(std::string_view text) {
@@ -122,13 +97,6 @@ void Blob::Add(Array array) {
   parts.push_back(std::move(array));
 }
 
-absl::Status Meter::Advance(int64_t bytes) {
-  if (!progress_) return absl::OkStatus();
-  const std::lock_guard lock(mutex_);
-  done_ = std::min(done_ + bytes, total_);
-  return progress_(done_, total_);
-}
-
 int64_t TotalSize(absl::Span<const Blob> blobs) {
   int64_t total = 0;
   for (const Blob& blob : blobs) total += blob.size;
@@ -137,7 +105,8 @@ int64_t TotalSize(absl::Span<const Blob> blobs) {
 
 absl::Status StreamBlobs(
     absl::Span<Blob> blobs, bool checksums, Meter& meter,
-    absl::FunctionRef<absl::Status(absl::Span<const Chunk>)> sink) {
+    absl::FunctionRef<absl::Status(absl::Span<const Chunk>)> sink,
+    Delivery delivery) {
   TDICT_ASSIGN_OR_RETURN(std::vector<BlobPiece> pieces, CutBlobs(blobs));
   std::vector<size_t> starts;
   int64_t task_bytes = kChunkBytes;
@@ -151,17 +120,25 @@ absl::Status StreamBlobs(
   const int64_t tasks = std::ssize(starts);
   starts.push_back(pieces.size());
 
-  // Writes to one file take turns, so threads start far apart, likely in
-  // different files.
-  const int64_t lanes = std::clamp<int64_t>(tasks, 1, ThreadLimit());
-  const int64_t lane_length = CeilDiv(tasks, lanes);
-  TDICT_RETURN_IF_ERROR(ParallelTry(lanes * lane_length, [&](int64_t i) {
-    const int64_t task = i % lanes * lane_length + i / lanes;
-    if (task >= tasks) return absl::OkStatus();
+  const auto run = [&](int64_t task) {
     return StreamPieces(absl::MakeSpan(pieces).subspan(
                             starts[task], starts[task + 1] - starts[task]),
                         checksums, meter, sink);
-  }));
+  };
+  if (delivery == Delivery::kInOrder) {
+    for (int64_t task = 0; task < tasks; ++task)
+      TDICT_RETURN_IF_ERROR(run(task));
+  } else {
+    // Writes to one file take turns, so threads start far apart, likely in
+    // different files.
+    const int64_t lanes = std::clamp<int64_t>(tasks, 1, ThreadLimit());
+    const int64_t lane_length = CeilDiv(tasks, lanes);
+    TDICT_RETURN_IF_ERROR(ParallelTry(lanes * lane_length, [&](int64_t i) {
+      const int64_t task = i % lanes * lane_length + i / lanes;
+      return task < tasks ? run(task) : absl::OkStatus();
+    }));
+  }
+
   const auto place = [](const BlobPiece& piece) {
     return std::pair(piece.blob, piece.offset);
   };
@@ -210,67 +187,6 @@ absl::Status WriteBlobs(const File& file, absl::Span<Blob> blobs,
         }
         return file.WriteAt(start, absl::MakeSpan(run));
       });
-}
-
-absl::Status SaveFile(const std::filesystem::path& path,
-                      const SaveOptions& options,
-                      absl::FunctionRef<absl::Status(const File&)> write) {
-  TDICT_ASSIGN_OR_RETURN(
-      Replacement replacement,
-      Replacement::Begin(
-          path, {.if_exists = options.if_exists, .sync = options.sync}));
-  TDICT_ASSIGN_OR_RETURN(File file, replacement.CreateStaged());
-  TDICT_RETURN_IF_ERROR(write(file));
-  if (options.sync) TDICT_RETURN_IF_ERROR(file.Sync());
-  TDICT_RETURN_IF_ERROR(file.Close());
-  return replacement.Commit();
-}
-
-absl::Status CheckUncompressed(const SaveOptions& options,
-                               std::string_view format) {
-  if (options.compression == Compression::kNone) return absl::OkStatus();
-  return Invalid(
-      format, " cannot be compressed; an archive, an .npz file and HDF5 can");
-}
-
-absl::StatusOr<Node> OutlineToSave(const TensorDict& dict) {
-  TDICT_ASSIGN_OR_RETURN(Node root, Outline(dict));
-  int64_t count = 0;
-  int64_t bytes = 0;
-  TDICT_RETURN_IF_ERROR(ForEachNode(
-      root, [&](const Node& node, absl::Span<const std::string> key) {
-        if (++count > kMaxEntries)
-          return Exhausted("the dict has more than ", kMaxEntries,
-                           " entries, which is the limit");
-        // An expanded tensor can be of any size. Below this bound no offset
-        // overflows.
-        if (bytes += node.array.nbytes();
-            bytes > std::numeric_limits<int64_t>::max() / 4)
-          return Exhausted("the dict is too large to save");
-        const absl::Status status = CheckSavable(node);
-        return status.ok() ? status
-                           : Annotate(status, Key(key), " cannot be saved");
-      }));
-  return root;
-}
-
-absl::Status CannotHold(absl::Span<const std::string> key,
-                        std::string_view format, std::string_view reason) {
-  return Invalid(Key(key), " cannot be saved in ", format, ": ", reason);
-}
-
-uint32_t Crc32c(absl::Span<const std::byte> bytes) {
-  std::vector<absl::crc32c_t> parts(CeilDiv(std::ssize(bytes), kChunkBytes));
-  const auto part = [&](int64_t i) {
-    return bytes.subspan(i * kChunkBytes, kChunkBytes);
-  };
-  ParallelFor(std::ssize(parts), [&](int64_t i) {
-    parts[i] = absl::ComputeCrc32c(TextOf(part(i)));
-  });
-  absl::crc32c_t crc{0};
-  for (int64_t i = 0; i < std::ssize(parts); ++i)
-    crc = i == 0 ? parts[0] : absl::ConcatCrc32c(crc, parts[i], part(i).size());
-  return static_cast<uint32_t>(crc);
 }
 
 }  // namespace tdict::internal

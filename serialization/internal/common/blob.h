@@ -6,9 +6,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <filesystem>
-#include <mutex>
-#include <string>
 #include <string_view>
 #include <utility>
 
@@ -18,8 +15,8 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/files/file.h"
-#include "tdict/serialization/options.h"
-#include "tdict/tensordict/internal/tree/outline.h"
+#include "tdict/serialization/internal/common/meter.h"
+#include "tdict/tensordict/internal/tree/array.h"
 
 namespace tdict::internal {
 
@@ -37,21 +34,6 @@ struct Blob {
   uint32_t crc32c = 0;
 };
 
-// Reports progress for a whole save. Thread-safe.
-class Meter {
- public:
-  Meter(const Progress& progress, int64_t total)
-      : progress_(progress), total_(total) {}
-
-  absl::Status Advance(int64_t bytes);
-
- private:
-  const Progress& progress_;
-  const int64_t total_;
-  std::mutex mutex_;
-  int64_t done_ = 0;
-};
-
 int64_t TotalSize(absl::Span<const Blob> blobs);
 
 // Part of a blob, ready to write.
@@ -65,34 +47,23 @@ struct Chunk {
 // chunk.
 inline constexpr int64_t kChunkBytes = int64_t{4} << 20;
 
-// Hands all the bytes to `sink`, from several threads, a few consecutive chunks
-// at a time. Sets each crc32c if `checksums`.
+enum class Delivery : uint8_t {
+  // From several threads at once.
+  kParallel,
+  // From the caller's thread, with the chunks of each blob in order.
+  kInOrder,
+};
+
+// Hands all the bytes to `sink`, a few consecutive chunks at a time. Sets each
+// crc32c if `checksums`.
 absl::Status StreamBlobs(
     absl::Span<Blob> blobs, bool checksums, Meter& meter,
-    absl::FunctionRef<absl::Status(absl::Span<const Chunk>)> sink);
+    absl::FunctionRef<absl::Status(absl::Span<const Chunk>)> sink,
+    Delivery delivery = Delivery::kParallel);
 
 // Writes each blob at its offset. Offsets ascend. Short gaps may be zeroed.
 absl::Status WriteBlobs(const File& file, absl::Span<Blob> blobs,
                         bool checksums, Meter& meter);
-
-// Builds a file with `write`, and gives it the name `path` atomically.
-absl::Status SaveFile(const std::filesystem::path& path,
-                      const SaveOptions& options,
-                      absl::FunctionRef<absl::Status(const File&)> write);
-
-// For the formats that cannot compress.
-absl::Status CheckUncompressed(const SaveOptions& options,
-                               std::string_view format);
-
-// Outlines `dict`, and refuses what no format holds: text that is not UTF-8,
-// quantized dtypes, and more than kMaxEntries.
-absl::StatusOr<Node> OutlineToSave(const TensorDict& dict);
-
-// "KEY cannot be saved in FORMAT: REASON".
-absl::Status CannotHold(absl::Span<const std::string> key,
-                        std::string_view format, std::string_view reason);
-
-uint32_t Crc32c(absl::Span<const std::byte> bytes);
 
 }  // namespace tdict::internal
 

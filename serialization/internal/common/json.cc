@@ -22,6 +22,7 @@
 #include "absl/types/span.h"
 #include "simdjson.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 
@@ -238,7 +239,7 @@ absl::StatusOr<Value> ParseJson(std::string_view text) {
                      kMaxMetadataBytes);
   if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
     return DataLoss("the JSON is in UTF-16; save it as UTF-8");
-  absl::ConsumePrefix(&text, "\xef\xbb\xbf");
+  text = WithoutByteOrderMark(text);
   Value value;
   const simdjson::error_code error = ParseWrapped(text, value);
   if (error == simdjson::SUCCESS) return value;

@@ -10,7 +10,8 @@
 
 #include "absl/status/statusor.h"
 #include "tdict/serialization/internal/common/blob.h"
-#include "tdict/serialization/internal/common/stored_file.h"
+#include "tdict/serialization/internal/common/ledger.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict::internal {
 

@@ -13,13 +13,20 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/strip.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/serialization/internal/common/json.h"
+#include "tdict/serialization/internal/common/ledger.h"
+#include "tdict/serialization/internal/common/opening.h"
+#include "tdict/serialization/internal/common/stored_file.h"
 #include "tdict/serialization/internal/consolidated/consolidated_format.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/non_tensor_access.h"
+#include "tdict/tensordict/internal/tree/array.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict::internal {
 namespace {

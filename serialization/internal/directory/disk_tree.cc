@@ -18,15 +18,23 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/files/descriptor.h"
 #include "tdict/base/internal/files/permissions.h"
 #include "tdict/base/internal/files/replacement.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/base/internal/threads/thread_pool.h"
 #include "tdict/memmap/internal/mapping.h"
+#include "tdict/serialization/internal/common/blob.h"
 #include "tdict/serialization/internal/common/json.h"
+#include "tdict/serialization/internal/common/meter.h"
+#include "tdict/serialization/internal/common/not_data.h"
+#include "tdict/serialization/internal/common/saving.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict::internal {
 namespace {
@@ -69,7 +77,7 @@ absl::Status WriteBlobFiles(TreePlan& plan, const File& root,
                                                   : file.Reserve(size);
         }));
   }
-  Meter meter(options.progress, TotalSize(plan.blobs));
+  Meter meter(&options.progress, TotalSize(plan.blobs));
   return StreamBlobs(
       absl::MakeSpan(plan.blobs), options.checksums, meter,
       [&](absl::Span<const Chunk> chunks) {
@@ -138,10 +146,7 @@ absl::StatusOr<File> KeepWritersOut(const std::string& directory) {
   TDICT_ASSIGN_OR_RETURN(const bool is_buffer, Exists(path));
   if (!is_buffer) return File();
   TDICT_ASSIGN_OR_RETURN(File control, File::Open(path, O_RDONLY));
-  flock all{.l_type = F_RDLCK, .l_whence = SEEK_SET};
-  const int error =
-      Attempt("lock", [&] { return fcntl(control.fd(), F_OFD_SETLK, &all); });
-  if (error != EAGAIN && error != EACCES) return control;
+  if (LockBytes(control.fd(), F_RDLCK, 0, 0) != EAGAIN) return control;
   return Precondition("will not replace ", Printable(directory),
                       ": it is a replay buffer that is open for writing; close "
                       "its writers first");
@@ -150,9 +155,7 @@ absl::StatusOr<File> KeepWritersOut(const std::string& directory) {
 }  // namespace
 
 bool DiskFolder::Has(const std::string& name) const {
-  return Attempt("find", [&] {
-           return faccessat(directory_.fd(), name.c_str(), F_OK, 0);
-         }) == 0;
+  return directory_.Has(name);
 }
 
 absl::StatusOr<std::unique_ptr<Folder>> DiskFolder::Enter(
@@ -225,9 +228,10 @@ absl::Status SaveTree(const Node& root, const std::filesystem::path& path,
   }
   TDICT_ASSIGN_OR_RETURN(
       Replacement replacement,
-      Replacement::Begin(path, {.kind = Replacement::Kind::kDirectory,
-                                .if_exists = options.if_exists,
-                                .sync = options.sync}));
+      Replacement::Begin(path,
+                         {.kind = Replacement::Kind::kDirectory,
+                          .replace = options.if_exists == IfExists::kReplace,
+                          .sync = options.sync}));
   const std::string& old = replacement.target();
   if (replacement.replaces()) TDICT_RETURN_IF_ERROR(CheckHoldsOnlyADict(old));
   TDICT_ASSIGN_OR_RETURN(const File no_writers,

@@ -17,6 +17,7 @@
 #include "absl/status/statusor.h"
 #include "tdict/serialization/internal/directory/tree_contents.h"
 #include "tdict/serialization/internal/directory/tree_format.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict::internal {
 

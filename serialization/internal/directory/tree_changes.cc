@@ -13,12 +13,17 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/files/replacement.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/serialization/internal/common/json.h"
+#include "tdict/serialization/internal/common/opening.h"
+#include "tdict/serialization/internal/common/saving.h"
 #include "tdict/serialization/internal/directory/disk_tree.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict::internal {
 namespace {
@@ -37,9 +42,8 @@ absl::Status ChangeMeta(const Folder& folder, bool sync, bool seal,
   const std::string path = absl::StrCat(folder.path(), "/", kMetaFile);
   TDICT_ASSIGN_OR_RETURN(
       Replacement replacement,
-      Replacement::Begin(
-          path,
-          {.if_exists = IfExists::kReplace, .sync = sync, .nested = true}));
+      Replacement::Begin(path,
+                         {.replace = true, .sync = sync, .nested = true}));
   TDICT_ASSIGN_OR_RETURN(Value meta, folder.ReadMeta());
   TDICT_RETURN_IF_ERROR(
       Annotate(ReadObject(&meta, "the metadata").status(), Printable(path)));

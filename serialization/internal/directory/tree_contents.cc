@@ -18,9 +18,12 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_split.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/files/path_lock.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/serialization/internal/common/json.h"
+#include "tdict/serialization/internal/common/not_data.h"
 #include "tdict/serialization/internal/directory/tree_meta.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
@@ -31,8 +34,10 @@ namespace {
 
 constexpr const char* kAdditions = ".tdict-adding";
 
-bool IsLitter(std::string_view name) {
-  return name == ".DS_Store" || name == "Thumbs.db" || name.starts_with("._") ||
+// Whether a save may delete it. Outside a zip file, macOS puts its "._" files
+// beside the files that they describe.
+bool IsDisposable(std::string_view name) {
+  return IsLitter(name) || name.starts_with("._") ||
          name.starts_with(".tdict-") || name.starts_with(".nfs") ||
          name.starts_with(".fuse_hidden") || PathLock::IsWorkDirectory(name);
 }
@@ -151,8 +156,8 @@ absl::Status CheckListed(const File& folder, const Listed& listed,
   for (const std::string& name : names) {
     const std::string path = prefix + name;
     const bool child = listed.HasChild(path);
-    if (!child &&
-        (IsLitter(name) || (prefix.empty() && listed.WasAdded(folder, name))))
+    if (!child && (IsDisposable(name) ||
+                   (prefix.empty() && listed.WasAdded(folder, name))))
       continue;
     const std::string whole = absl::StrCat(folder.path(), "/", name);
     TDICT_ASSIGN_OR_RETURN(const FileInfo info, StatLink(whole));

@@ -18,8 +18,8 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/serialization/internal/common/blob.h"
-#include "tdict/serialization/internal/common/stored_file.h"
 #include "tdict/serialization/internal/directory/tree_meta.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict::internal {
 

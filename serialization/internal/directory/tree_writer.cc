@@ -15,11 +15,18 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
-#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/bytes.h"
+#include "tdict/base/internal/text.h"
+#include "tdict/serialization/internal/common/blob.h"
 #include "tdict/serialization/internal/common/json.h"
+#include "tdict/serialization/internal/common/ledger.h"
+#include "tdict/serialization/internal/common/opening.h"
+#include "tdict/serialization/internal/common/saving.h"
 #include "tdict/serialization/internal/directory/tree_format.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/tree/array.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict::internal {
 namespace {

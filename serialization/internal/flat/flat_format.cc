@@ -15,12 +15,14 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "tdict/base/internal/errors.h"
-#include "tdict/serialization/internal/common/blob.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/serialization/internal/common/json.h"
-#include "tdict/serialization/internal/common/stored_file.h"
+#include "tdict/serialization/internal/common/opening.h"
+#include "tdict/serialization/internal/common/saving.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/non_tensor_access.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict::internal {
 namespace {

@@ -14,6 +14,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tdict/tensordict/internal/tree/array.h"
 #include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict::internal {

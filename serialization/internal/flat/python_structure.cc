@@ -11,11 +11,14 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/serialization/internal/common/json.h"
-#include "tdict/serialization/internal/common/stored_file.h"
+#include "tdict/serialization/internal/common/opening.h"
 #include "tdict/serialization/internal/flat/flat_format.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
+#include "tdict/tensordict/internal/tree/outline.h"
+#include "tdict/tensordict/internal/tree/rebuild.h"
 
 namespace tdict::internal {
 namespace {

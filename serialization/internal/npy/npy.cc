@@ -1,7 +1,6 @@
 #include "tdict/serialization/internal/npy/npy.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -11,8 +10,10 @@
 
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
-#include "tdict/serialization/internal/common/stored_file.h"
+#include "tdict/base/internal/text.h"
+#include "tdict/serialization/internal/common/opening.h"
 #include "tdict/serialization/internal/npy/npy_header.h"
 #include "tdict/tensor/internal/kernels/strided_copy.h"
 #include "tdict/tensor/internal/tensor_access.h"
@@ -37,17 +38,6 @@ struct Layout {
     return {offset + start, Concat(shape, inner), Concat(strides, steps)};
   }
 };
-
-void AppendUtf8(uint32_t code, std::string& text) {
-  if (code > 0x10ffff) code = 0xfffd;
-  const int continuations =
-      int{code >= 0x80} + int{code >= 0x800} + int{code >= 0x10000};
-  constexpr std::array<uint32_t, 4> kLeads = {0, 0xc0, 0xe0, 0xf0};
-  text +=
-      static_cast<char>(kLeads[continuations] | code >> (6 * continuations));
-  for (int i = continuations; i-- > 0;)
-    text += static_cast<char>(0x80 | (code >> (6 * i) & 0x3f));
-}
 
 class Decoder {
  public:

@@ -24,6 +24,8 @@
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
+#include "tdict/tensordict/internal/tree/array.h"
+#include "tdict/tensordict/internal/tree/walk.h"
 
 namespace tdict::internal {
 namespace {
@@ -116,19 +118,18 @@ absl::Status Encoder::AddDict(const TensorDict& dict, int depth,
                                    backend.batch_size().end());
   out.set_locked(dict.is_locked());
   EncodeNames(backend.names(), *out.mutable_names());
-  if (const LazyStackBackend* stack = LazyStackBackend::Of(dict)) {
+  if (const LazyStackBackend* stack = LazyStackBackend::Of(dict))
     out.set_stack_dim(stack->stack_dim());
-    out.set_child_count(std::ssize(stack->members()));
-    for (const TensorDict& member : stack->members()) {
-      TDICT_RETURN_IF_ERROR(AddEntry("", member, depth + 1));
-    }
-    return absl::OkStatus();
-  }
-  TDICT_RETURN_IF_ERROR(backend.CheckMembers());
-  return ForEachEntry(dict, [&](const std::string& name, const Entry& entry) {
+  const auto add = [&](const std::string& name, const Entry& entry) {
     out.set_child_count(out.child_count() + 1);
     return AddEntry(name, entry, depth + 1);
-  });
+  };
+  return ForEachChild(dict, Stacks::kLazy, add,
+                      [&](const std::string& name, const Array& array) {
+                        TDICT_ASSIGN_OR_RETURN(const Tensor tensor,
+                                               array.Read());
+                        return add(name, tensor);
+                      });
 }
 
 absl::StatusOr<bool> Encoder::TryCodecs(const TensorDict& dict,

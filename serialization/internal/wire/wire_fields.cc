@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 
 namespace tdict::internal {
 

@@ -6,120 +6,25 @@
 #include <cstdint>
 #include <cstring>
 #include <iterator>
-#include <numeric>
 #include <tuple>
 #include <utility>
 #include <vector>
 
-#include "absl/container/inlined_vector.h"
-#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "tdict/tensor/internal/layout.h"
+#include "tdict/tensor/internal/overlap.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {
 namespace {
 
-// The addresses that a tensor lies between.
-Extent AddressesOf(const Tensor& tensor) {
-  const auto first = reinterpret_cast<intptr_t>(tensor.data());
-  const Extent extent =
-      ExtentOf(tensor.dtype(), tensor.shape(), tensor.strides());
-  return {.begin = first + extent.begin, .end = first + extent.end};
-}
-
-// The shape of `tensor` with each broadcast dimension cut to one element.
-Shape StoredShape(const Tensor& tensor) {
-  Shape shape = tensor.shape();
-  for (size_t d = 0; d < shape.size(); ++d) {
-    if (tensor.strides()[d] == 0) shape[d] = std::min<int64_t>(shape[d], 1);
-  }
-  return shape;
-}
-
-// Whether the strides show some elements many times, as sliding windows do.
-// Such a view is handled as all the bytes that it lies between, which are
-// fewer.
-bool OverlapsItself(const Tensor& tensor) {
-  const Extent addresses = AddressesOf(tensor);
-  return Product(StoredShape(tensor)) * ElementSize(tensor.dtype()) >
-         addresses.end - addresses.begin;
-}
-
 // Equal for tensors that show the same elements in the same order.
 auto LayoutOf(const Tensor& tensor) {
   return std::tuple<intptr_t, int64_t, const Shape&, const Shape&>(
       reinterpret_cast<intptr_t>(tensor.data()), ElementSize(tensor.dtype()),
       tensor.shape(), tensor.strides());
-}
-
-// Calls `visit` with runs of addresses that together are those of the elements.
-void ForEachRun(const Tensor& tensor, absl::FunctionRef<void(Extent)> visit) {
-  if (OverlapsItself(tensor)) {
-    visit(AddressesOf(tensor));
-    return;
-  }
-  const int64_t element = ElementSize(tensor.dtype());
-  absl::InlinedVector<std::pair<int64_t, int64_t>, 6> steps;
-  for (int d = 0; d < tensor.rank(); ++d) {
-    if (tensor.shape()[d] > 1)
-      steps.emplace_back(std::abs(tensor.strides()[d]) * element,
-                         tensor.shape()[d]);
-  }
-  std::sort(steps.begin(), steps.end());
-  int64_t length = element;
-  Shape shape;
-  Shape strides;
-  for (const auto& [stride, size] : steps) {
-    if (stride <= length) {
-      length += stride * (size - 1);
-    } else {
-      shape.insert(shape.begin(), size);
-      strides.insert(strides.begin(), stride);
-    }
-  }
-  const int64_t lowest = AddressesOf(tensor).begin;
-  ForEachOffset(shape, strides, [&](int64_t offset) {
-    visit({.begin = lowest + offset, .end = lowest + offset + length});
-  });
-}
-
-// Labels each of `group` with the first one that it is linked to by shared
-// bytes.
-std::vector<size_t> LabelAliases(absl::Span<const Tensor> tensors,
-                                 absl::Span<const size_t> group) {
-  struct Run {
-    Extent addresses;
-    size_t owner;
-  };
-  std::vector<Run> runs;
-  for (size_t i = 0; i < group.size(); ++i) {
-    ForEachRun(tensors[group[i]],
-               [&](Extent run) { runs.push_back({run, i}); });
-  }
-  std::sort(runs.begin(), runs.end(), [](const Run& a, const Run& b) {
-    return a.addresses.begin < b.addresses.begin;
-  });
-
-  std::vector<size_t> labels(group.size());
-  std::iota(labels.begin(), labels.end(), 0);
-  const auto root = [&](size_t i) {
-    while (labels[i] != i) i = labels[i] = labels[labels[i]];
-    return i;
-  };
-  const Run* furthest = runs.data();
-  for (const Run& run : runs) {
-    if (run.addresses.begin < furthest->addresses.end) {
-      const size_t a = root(run.owner);
-      const size_t b = root(furthest->owner);
-      labels[std::max(a, b)] = std::min(a, b);
-    }
-    if (run.addresses.end > furthest->addresses.end) furthest = &run;
-  }
-  for (size_t i = 0; i < labels.size(); ++i) labels[i] = root(i);
-  return labels;
 }
 
 // Sees the addresses from `base` on as rows of `period` bytes, of which only

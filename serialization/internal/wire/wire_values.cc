@@ -11,6 +11,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/ascii.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"

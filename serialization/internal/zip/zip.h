@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/serialization/internal/common/blob.h"
+#include "tdict/serialization/internal/common/meter.h"
 #include "tdict/serialization/verification.h"
 
 namespace tdict::internal {

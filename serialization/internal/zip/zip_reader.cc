@@ -19,7 +19,11 @@
 #include "absl/strings/strip.h"
 #include "absl/types/span.h"
 #include "libdeflate.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
+#include "tdict/serialization/internal/common/ledger.h"
+#include "tdict/serialization/internal/common/not_data.h"
 #include "tdict/serialization/internal/common/stored_file.h"
 #include "tdict/serialization/internal/zip/zip.h"
 #include "tdict/tensor/internal/tensor_access.h"
@@ -83,12 +87,6 @@ absl::Status ReadZip64(std::string_view extra,
     field.remove_prefix(8);
   }
   return absl::OkStatus();
-}
-
-bool IsLitter(std::string_view name) {
-  const std::string_view file = name.substr(name.rfind('/') + 1);
-  return file.empty() || file == ".DS_Store" ||
-         (name.starts_with("__MACOSX/") && file.starts_with("._"));
 }
 
 std::string MethodName(uint16_t method) {
@@ -209,8 +207,10 @@ absl::Status ZipReader::ReadDirectory(int64_t offset, int64_t size) {
         {member.name, header, member.offset + member.stored_size});
     has_gap_with_note_ |=
         bytes.substr(regions.back().end).starts_with(kNoteStart);
-    if (member.name.ends_with("/data.pkl")) return IsTorchSave();
-    if (IsLitter(member.name)) continue;
+    TDICT_RETURN_IF_ERROR(CheckNotTorchMember(member.name));
+    if (member.name.empty() || member.name.ends_with('/') ||
+        IsLitter(member.name))
+      continue;
     if (!positions_.emplace(member.name, members_.size()).second)
       return DataLoss("it has two members named ", Quote(member.name));
     members_.push_back(member);

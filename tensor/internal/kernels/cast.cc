@@ -120,15 +120,15 @@ void WithType(DType dtype, const Body& body) {
     case DType::kFloat8E5M2:
       return body(Float8E5M2{});
     case DType::kFloat16:
-      return body(Float16{});
+      return body(Float16Bits{});
     case DType::kBFloat16:
-      return body(BFloat16{});
+      return body(BFloat16Bits{});
     case DType::kFloat32:
       return body(float{});
     case DType::kFloat64:
       return body(double{});
     case DType::kComplex32:
-      return body(Complex<Float16>{});
+      return body(Complex<Float16Bits>{});
     case DType::kComplex64:
       return body(Complex<float>{});
     case DType::kComplex128:
@@ -172,14 +172,14 @@ TDICT_VECTOR_TARGET void CastDense(std::byte* to, const std::byte* from,
                                    int64_t count) {
   int64_t done = 0;
 #if defined(__x86_64__)
-  if constexpr (std::is_same_v<To, Float16>) {
+  if constexpr (std::is_same_v<To, Float16Bits>) {
     for (; done + 8 <= count; done += 8) {
       const __m256 floats =
           _mm256_loadu_ps(reinterpret_cast<const float*>(from) + done);
       _mm_storeu_si128(reinterpret_cast<__m128i*>(to + 2 * done),
                        _mm256_cvtps_ph(floats, _MM_FROUND_TO_NEAREST_INT));
     }
-  } else if constexpr (std::is_same_v<From, Float16>) {
+  } else if constexpr (std::is_same_v<From, Float16Bits>) {
     for (; done + 8 <= count; done += 8) {
       const __m128i halves =
           _mm_loadu_si128(reinterpret_cast<const __m128i*>(from + 2 * done));
@@ -204,11 +204,11 @@ DenseCast FindDenseCast(DType to, DType from) {
       {kFloat32, kBool, CastDense<float, Bool>},
       {kFloat32, kInt16, CastDense<float, int16_t>},
       {kFloat32, kInt32, CastDense<float, int32_t>},
-      {kFloat32, kFloat16, CastDense<float, Float16>},
-      {kFloat32, kBFloat16, CastDense<float, BFloat16>},
+      {kFloat32, kFloat16, CastDense<float, Float16Bits>},
+      {kFloat32, kBFloat16, CastDense<float, BFloat16Bits>},
       {kFloat32, kFloat64, CastDense<float, double>},
-      {kFloat16, kFloat32, CastDense<Float16, float>},
-      {kBFloat16, kFloat32, CastDense<BFloat16, float>},
+      {kFloat16, kFloat32, CastDense<Float16Bits, float>},
+      {kBFloat16, kFloat32, CastDense<BFloat16Bits, float>},
       {kFloat64, kFloat32, CastDense<double, float>},
       {kInt64, kInt32, CastDense<int64_t, int32_t>},
       {kInt32, kInt64, CastDense<int32_t, int64_t>},

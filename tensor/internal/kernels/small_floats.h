@@ -61,8 +61,8 @@ struct SmallFloat {
   Bits bits;
 };
 
-using Float16 = SmallFloat<uint16_t, 5>;
-using BFloat16 = SmallFloat<uint16_t, 8>;
+using Float16Bits = SmallFloat<uint16_t, 5>;
+using BFloat16Bits = SmallFloat<uint16_t, 8>;
 using Float8E5M2 = SmallFloat<uint8_t, 5>;
 using Float8E4M3FN = SmallFloat<uint8_t, 4, false>;
 

@@ -21,10 +21,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
+#include "tdict/tensordict/internal/entries.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
 
 namespace tdict::internal {

@@ -15,6 +15,7 @@
 #include "tdict/tensor/internal/window.h"
 #include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/internal/backends/concat_members.h"
+#include "tdict/tensordict/internal/key_filter.h"
 #include "tdict/tensordict/tensordict.h"
 
 namespace tdict::internal {

@@ -16,16 +16,22 @@
 #include "tdict/tensor/internal/window.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
+#include "tdict/tensordict/internal/entries.h"
+#include "tdict/tensordict/internal/key_filter.h"
 #include "tdict/tensordict/internal/key_table.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
 #include "tdict/tensordict/lazy_stack.h"
-#include "tdict/tools/cli/notation.h"
 
-namespace tdict::cli {
+namespace tdict::internal {
 namespace {
 
-using internal::Backend;
-using internal::Phase;
+// `leaf` is a dense or nested tensor.
+absl::StatusOr<Entry> Converted(const Entry& leaf, DType dtype) {
+  if (const auto* tensor = leaf.As<Tensor>()) return tensor->To(dtype);
+  if (const auto* nested = leaf.As<NestedTensor>()) return nested->To(dtype);
+  return Precondition("a tensor has become ", KindName(leaf.kind()),
+                      " since it was cast");
+}
 
 // Entries that each lie in a dict of their own, whose batch size starts with
 // this one's.
@@ -37,8 +43,10 @@ class Projected final : public Backend {
     std::optional<DType> dtype;
   };
 
-  Projected(Shape its_batch_size, DimNames its_names, std::vector<Part> parts)
-      : Backend(kCapabilities, std::move(its_batch_size), std::move(its_names)),
+  Projected(Shape its_batch_size, DimNames its_names, std::vector<Part> parts,
+            bool locked = false)
+      : Backend(kCapabilities, std::move(its_batch_size), std::move(its_names),
+                locked),
         parts_(std::move(parts)) {
     for (const Part& part : parts_) table_.Append(part.name);
   }
@@ -57,38 +65,33 @@ class Projected final : public Backend {
   absl::StatusOr<Entry> Get(std::string_view name) const override {
     TDICT_ASSIGN_OR_RETURN(const Part* part, Find(name));
     TDICT_ASSIGN_OR_RETURN(Entry entry, part->holder.Get(name));
-    if (const auto* tensor = entry.As<Tensor>();
-        tensor != nullptr && part->dtype)
-      return tensor->To(*part->dtype);
-    if (const auto* nested = entry.As<NestedTensor>();
-        nested != nullptr && part->dtype)
-      return nested->To(*part->dtype);
-    return entry;
+    if (part->dtype) {
+      TDICT_ASSIGN_OR_RETURN(entry, Converted(entry, *part->dtype));
+    }
+    return ReadOnlyEntry(entry);
   }
 
-  absl::StatusOr<TensorDict> View(
-      const internal::Window& window) const override {
+  absl::StatusOr<TensorDict> View(const Window& window) const override {
     std::vector<Part> parts = parts_;
     for (Part& part : parts) {
       TDICT_ASSIGN_OR_RETURN(part.holder, part.holder.backend().View(window));
     }
     return TensorDict(std::make_shared<Projected>(
-        window.Extended(batch_size()).shape(),
-        internal::ViewNames(names(), window), std::move(parts)));
+        window.Extended(batch_size()).shape(), ViewNames(names(), window),
+        std::move(parts), is_locked()));
   }
 
   absl::StatusOr<TensorDict> Isolate(std::string_view name) const override {
     TDICT_ASSIGN_OR_RETURN(const Part* part, Find(name));
     TDICT_ASSIGN_OR_RETURN(TensorDict isolated,
                            part->holder.backend().Isolate(name));
-    if (!part->dtype) return isolated;
+
     return TensorDict(std::make_shared<Projected>(
         isolated.batch_size(), DimNames(),
         std::vector<Part>{{part->name, isolated, part->dtype}}));
   }
 
-  absl::StatusOr<TensorDict> Filtered(
-      const internal::KeyFilter& filter) const override {
+  absl::StatusOr<TensorDict> Filtered(const KeyFilter& filter) const override {
     std::vector<Part> kept;
     for (const Part& part : parts_) {
       if (filter.Find(part.name) == nullptr) continue;
@@ -100,15 +103,14 @@ class Projected final : public Backend {
         std::make_shared<Projected>(batch_size(), names(), std::move(kept)));
   }
 
-  absl::StatusOr<TensorDict> Gather(const internal::Rows& rows) const override {
+  absl::StatusOr<TensorDict> Gather(const Rows& rows) const override {
     std::vector<Part> parts = parts_;
     for (Part& part : parts) {
       TDICT_ASSIGN_OR_RETURN(part.holder, part.holder.backend().Gather(rows));
     }
-    return TensorDict(
-               std::make_shared<Projected>(
-                   internal::WithSize(batch_size(), rows.dim(), rows.size()),
-                   names(), std::move(parts)))
+    return TensorDict(std::make_shared<Projected>(
+                          WithSize(batch_size(), rows.dim(), rows.size()),
+                          names(), std::move(parts)))
         .Materialize();
   }
 
@@ -123,8 +125,7 @@ class Projected final : public Backend {
                       Phase /*phase*/) override {
     return ReadOnly();
   }
-  absl::Status Write(const internal::Rows* /*rows*/,
-                     const TensorDict& /*source*/,
+  absl::Status Write(const Rows* /*rows*/, const TensorDict& /*source*/,
                      Phase /*phase*/) const override {
     return ReadOnly();
   }
@@ -135,20 +136,36 @@ class Projected final : public Backend {
   absl::Status Flush() const override { return absl::OkStatus(); }
 
  private:
-  static constexpr internal::Capabilities kCapabilities = {};
+  static constexpr Capabilities kCapabilities = {};
+
+  absl::Status OnChangeShape(const Shape& /*batch_size*/,
+                             const DimNames& /*names*/,
+                             Phase /*phase*/) override {
+    return ReadOnly();
+  }
+
+  void OnSetLocked(bool locked) override {
+    for (const Part& part : parts_) {
+      if (const absl::StatusOr<EntryInfo> info =
+              part.holder.Describe(part.name);
+          info.ok() && info->kind == EntryKind::kDict)
+        part.holder.backend().SetLocked(locked);
+    }
+  }
 
   static absl::Status ReadOnly() {
-    return internal::Precondition("a projection is read-only");
+    return Precondition(
+        "a lazy cast is read-only; Clone() gives a writable copy");
   }
 
   absl::StatusOr<const Part*> Find(std::string_view name) const {
     const int64_t position = table_.Find(name);
-    if (position < 0) return internal::NoSuchKey(name);
+    if (position < 0) return NoSuchKey(name);
     return &parts_[position];
   }
 
   std::vector<Part> parts_;
-  internal::KeyTable table_;
+  KeyTable table_;
 };
 
 absl::StatusOr<TensorDict> ProjectAt(const TensorDict& dict, const Key& prefix,
@@ -175,7 +192,7 @@ absl::StatusOr<TensorDict> HolderOf(const TensorDict& dict, const Key& key,
 
 absl::StatusOr<TensorDict> ProjectAt(const TensorDict& dict, const Key& prefix,
                                      const Projection& projection) {
-  if (const auto* stack = internal::LazyStackBackend::Of(dict))
+  if (const auto* stack = LazyStackBackend::Of(dict))
     return stack->MapMembers([&](size_t i) {
       return ProjectAt(stack->members()[i], prefix, {.cast = projection.cast});
     });
@@ -183,6 +200,7 @@ absl::StatusOr<TensorDict> ProjectAt(const TensorDict& dict, const Key& prefix,
   const Shape batch_size = dict.rank() == 0 && projection.rows
                                ? Shape{*projection.rows}
                                : dict.batch_size();
+  TDICT_RETURN_IF_ERROR(dict.backend().CheckMembers());
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
                          dict.backend().Keys());
   std::vector<Projected::Part> parts;
@@ -213,24 +231,4 @@ absl::StatusOr<TensorDict> Project(const TensorDict& dict,
   return ProjectAt(dict, {}, projection);
 }
 
-absl::StatusOr<int64_t> CommonRows(const TensorDict& dict) {
-  TDICT_ASSIGN_OR_RETURN(
-      const std::vector<Key> keys,
-      dict.Keys({.nested = true, .leaves_only = true, .tensors_only = true}));
-  std::optional<int64_t> rows;
-  for (const Key& key : keys) {
-    TDICT_ASSIGN_OR_RETURN(const EntryInfo info, dict.Describe(key));
-    if (info.shape.empty())
-      return internal::Invalid(KeyText(key),
-                               " has no rows; leave it out with --exclude");
-    if (rows.value_or(info.shape[0]) != info.shape[0])
-      return internal::Invalid(KeyText(key), " has ", info.shape[0],
-                               " rows, but ", KeyText(keys[0]), " has ", *rows,
-                               "; choose with --key or --exclude");
-    rows = info.shape[0];
-  }
-  if (!rows) return internal::Invalid("there is no tensor to take rows of");
-  return *rows;
-}
-
-}  // namespace tdict::cli
+}  // namespace tdict::internal

@@ -1,4 +1,5 @@
-// Changes how a dict looks without reading it, so that a conversion streams.
+// The backend of LazyCast(). It changes how a dict looks without reading it, so
+// that a conversion streams.
 #ifndef TDICT_TENSORDICT_INTERNAL_BACKENDS_PROJECTION_H_
 #define TDICT_TENSORDICT_INTERNAL_BACKENDS_PROJECTION_H_
 
@@ -13,7 +14,7 @@
 #include "tdict/tensordict/key.h"
 #include "tdict/tensordict/tensordict.h"
 
-namespace tdict::cli {
+namespace tdict::internal {
 
 struct Projection {
   // The dtype that the tensor at a key is to have.
@@ -29,10 +30,6 @@ struct Projection {
 absl::StatusOr<TensorDict> Project(const TensorDict& dict,
                                    const Projection& projection);
 
-// The first size that all the tensors of `dict` share, or an error that names
-// two which do not.
-absl::StatusOr<int64_t> CommonRows(const TensorDict& dict);
-
-}  // namespace tdict::cli
+}  // namespace tdict::internal
 
 #endif  // TDICT_TENSORDICT_INTERNAL_BACKENDS_PROJECTION_H_

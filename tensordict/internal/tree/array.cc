@@ -62,9 +62,12 @@ std::vector<int64_t> Array::FileStarts() const {
                  : std::vector<int64_t>();
 }
 
+absl::StatusOr<Tensor> Array::Read() const {
+  return source_ ? source_->dict.GetTensor(source_->name) : tensor_;
+}
+
 absl::StatusOr<Tensor> Array::Read(Piece piece) const {
-  if (piece.count == Product(shape()))
-    return source_ ? source_->dict.GetTensor(source_->name) : tensor_;
+  if (piece.count == Product(shape())) return Read();
   const Window window = WindowOf(shape(), piece);
   if (!source_) return ViewOf(tensor_, window);
   TDICT_ASSIGN_OR_RETURN(const TensorDict view,

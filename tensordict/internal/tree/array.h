@@ -53,6 +53,8 @@ class Array {
 
   // The result has any strides. `piece` was cut from an array of this shape.
   absl::StatusOr<Tensor> Read(Piece piece) const;
+  // The whole array, with any strides.
+  absl::StatusOr<Tensor> Read() const;
 
  private:
   struct Source {

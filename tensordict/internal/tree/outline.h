@@ -1,5 +1,5 @@
-// The one walk of a dict into a tree of leaves, and back. Formats, sharing and
-// the wire all work on this tree.
+// A dict as a plain tree, which formats and sharing work on. Dense leaves are
+// described, and read only when their bytes are needed.
 
 #ifndef TDICT_TENSORDICT_INTERNAL_TREE_OUTLINE_H_
 #define TDICT_TENSORDICT_INTERNAL_TREE_OUTLINE_H_
@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/tensordict/internal/tree/array.h"
+#include "tdict/tensordict/internal/tree/walk.h"
 #include "tdict/tensordict/tensordict.h"
 
 namespace tdict::internal {
@@ -45,20 +46,13 @@ struct Node {
   std::optional<Entry> leaf;  // Of any other leaf.
 };
 
-// Reads no dense leaf. Other leaves of a backend that is not in memory are
-// read.
+// The tree of `dict`. Reads no dense leaf, but does read the other leaves of a
+// backend that is not in memory.
 absl::StatusOr<Node> Outline(const TensorDict& dict);
 
-// The nested and non-tensor leaves of a dict that lies in several files, read
-// in one pass over those. Empty for any other dict.
-absl::StatusOr<TensorDict> ReadAhead(const TensorDict& dict);
-
 // Makes `node`, whose name stays, stand for `entry`.
-absl::Status Outline(const Entry& entry, Node& node);
-
-// Checks everything that Set() would, and that no name repeats. `root` is a
-// branch, and every Array is in memory.
-absl::StatusOr<TensorDict> Rebuild(Node root);
+absl::Status Outline(const Entry& entry, Node& node,
+                     Stacks stacks = Stacks::kLazy);
 
 // Calls `visit` with each node below and including `root`, parents first, and
 // its key.
@@ -66,14 +60,6 @@ absl::Status ForEachNode(
     Node& root,
     absl::FunctionRef<absl::Status(Node&, absl::Span<const std::string>)>
         visit);
-
-// Copies every tensor of `root` into one buffer, which `allocate` gives for a
-// size, and makes the tree refer to the copies. Other leaves are cloned.
-absl::Status PackInto(
-    Node& root, absl::FunctionRef<absl::StatusOr<Storage>(int64_t)> allocate);
-
-// The size that PackInto would ask for.
-absl::StatusOr<int64_t> PackedSize(Node& root);
 
 }  // namespace tdict::internal
 

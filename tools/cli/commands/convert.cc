@@ -11,6 +11,8 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
+#include "tdict/io/internal/formats.h"
 #include "tdict/io/io.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tools/cli/notation.h"
@@ -26,11 +28,9 @@ absl::StatusOr<Format> ChooseFormat(const Arguments& arguments,
   const std::optional<std::string_view> name = arguments.Last("format");
   if (!name) return FormatOfName(target);
   std::string known;
-  for (const Format format :
-       {Format::kDirectory, Format::kConsolidated, Format::kArchive,
-        Format::kHdf5, Format::kSafetensors, Format::kNpy, Format::kNpz}) {
-    if (FormatName(format) == *name) return format;
-    absl::StrAppend(&known, known.empty() ? "" : ", ", FormatName(format));
+  for (const internal::FormatRow& row : internal::Formats()) {
+    if (row.name == *name) return row.format;
+    absl::StrAppend(&known, known.empty() ? "" : ", ", row.name);
   }
   return internal::Invalid("there is no format ", internal::Quote(*name),
                            "; choose from ", known);
@@ -60,9 +60,12 @@ absl::StatusOr<Verdict> Convert(const Arguments& arguments) {
   TDICT_ASSIGN_OR_RETURN(const Format format,
                          AsMisuse(ChooseFormat(arguments, target)));
   const bool compress = arguments.Has("compress");
-  if (compress && format != Format::kArchive && format != Format::kHdf5 &&
-      format != Format::kNpz)
-    return Misuse("only .tdz, .h5 and .npz can be compressed");
+  if (compress && !internal::RowOf(format).compresses)
+    return Misuse(absl::StrCat("only ",
+                               internal::ListExtensions([](const auto& row) {
+                                 return row.compresses;
+                               }),
+                               " can be compressed"));
   const SaveOptions options{
       .if_exists =
           arguments.Has("overwrite") ? IfExists::kReplace : IfExists::kFail,
@@ -70,8 +73,7 @@ absl::StatusOr<Verdict> Convert(const Arguments& arguments) {
   TDICT_ASSIGN_OR_RETURN(TensorDict dict, SelectWithProgress(arguments));
 
   absl::Status status = SaveWithProgress(dict, target, format, options);
-  if ((absl::IsInvalidArgument(status) || absl::IsUnimplemented(status)) &&
-      format != Format::kNpy) {
+  if (absl::IsInvalidArgument(status) || absl::IsUnimplemented(status)) {
     TDICT_ASSIGN_OR_RETURN(const std::vector<Unsupported> unsupported,
                            FindUnsupported(dict, format));
     if (unsupported.empty()) return status;

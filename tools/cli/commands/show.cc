@@ -16,6 +16,7 @@
 #include "absl/strings/str_join.h"
 #include "absl/strings/str_replace.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"

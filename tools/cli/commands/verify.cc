@@ -7,7 +7,7 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/io/io.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tools/cli/notation.h"

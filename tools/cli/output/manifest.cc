@@ -16,7 +16,6 @@
 #include "tdict/serialization/internal/common/json.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
-#include "tdict/tensordict/internal/tree/outline.h"
 #include "tdict/tensordict/lazy_stack.h"
 
 namespace tdict::cli {

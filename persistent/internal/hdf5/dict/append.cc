@@ -10,10 +10,14 @@
 #include "absl/container/flat_hash_set.h"
 #include "absl/status/status.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/persistent/internal/hdf5/dict/checksums.h"
 #include "tdict/persistent/internal/hdf5/dict/writer.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
 #include "tdict/tensordict/internal/non_tensor_access.h"
+#include "tdict/tensordict/internal/tree/outline.h"
+#include "tdict/tensordict/internal/tree/walk.h"
 
 namespace tdict::internal::h5 {
 namespace {

@@ -16,6 +16,7 @@
 #include "absl/strings/str_join.h"
 #include "hdf5.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
 #include "tdict/persistent/internal/hdf5/library/links.h"
 #include "tdict/serialization/internal/common/json.h"

@@ -14,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "hdf5.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/persistent/internal/hdf5/dict/group.h"
 #include "tdict/persistent/internal/hdf5/leaves/dataset.h"
 #include "tdict/persistent/internal/hdf5/leaves/dense_leaf.h"

@@ -13,12 +13,16 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/persistent/internal/hdf5/dict/append.h"
 #include "tdict/persistent/internal/hdf5/dict/checksums.h"
 #include "tdict/persistent/internal/hdf5/dict/writer.h"
 #include "tdict/persistent/internal/hdf5/library/links.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
+#include "tdict/tensordict/internal/key_filter.h"
 #include "tdict/tensordict/internal/memory_backend.h"
+#include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict::internal::h5 {
 

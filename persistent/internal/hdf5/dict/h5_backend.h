@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "tdict/persistent/internal/hdf5/dict/group.h"
 #include "tdict/tensordict/internal/backend.h"
+#include "tdict/tensordict/internal/key_filter.h"
 
 namespace tdict::internal::h5 {
 

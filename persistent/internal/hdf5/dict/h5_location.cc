@@ -15,6 +15,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/persistent/internal/hdf5/dict/h5_backend.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"

@@ -1,12 +1,10 @@
 #include "tdict/persistent/internal/hdf5/dict/writer.h"
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -14,6 +12,7 @@
 #include "absl/types/span.h"
 #include "hdf5.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/persistent/internal/hdf5/dict/checksums.h"
 #include "tdict/persistent/internal/hdf5/dict/group.h"
 #include "tdict/persistent/internal/hdf5/leaves/dense_leaf.h"
@@ -21,9 +20,11 @@
 #include "tdict/persistent/internal/hdf5/leaves/non_tensor_leaf.h"
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
 #include "tdict/persistent/internal/hdf5/library/links.h"
-#include "tdict/tensor/limits.h"
+#include "tdict/serialization/internal/common/blob.h"
 #include "tdict/tensor/status_macros.h"
-#include "tdict/tensordict/internal/backend.h"
+#include "tdict/tensordict/internal/tree/array.h"
+#include "tdict/tensordict/internal/tree/outline.h"
+#include "tdict/tensordict/internal/tree/walk.h"
 
 namespace tdict::internal::h5 {
 namespace {
@@ -36,57 +37,24 @@ absl::Status CheckRank(Dims shape) {
                  shape.size());
 }
 
-absl::StatusOr<Node> PlanEntry(const Entry& entry, int depth);
-
-absl::StatusOr<Node> PlanMember(const TensorDict& dict, const TensorDict& read,
-                                const std::string& name, int depth) {
-  const Backend& backend = dict.backend();
-  TDICT_RETURN_IF_ERROR(CheckLinkName(name));
-  TDICT_ASSIGN_OR_RETURN(const EntryInfo info, backend.Describe(name));
-  if (info.kind != EntryKind::kTensor || !backend.capabilities().get_copies) {
-    TDICT_ASSIGN_OR_RETURN(const Entry entry,
-                           (read.Contains(name) ? read : dict).Get(name));
-    return PlanEntry(entry, depth);
+absl::Status CheckTree(const Node& node) {
+  if (node.kind == Node::Kind::kTensor) return CheckRank(node.array.shape());
+  if (node.kind == Node::Kind::kNonTensor) {
+    const NonTensor& values = *node.leaf->As<NonTensor>();
+    TDICT_RETURN_IF_ERROR(CheckRank(values.shape()));
+    return CheckStorable(values);
   }
-
-  TDICT_RETURN_IF_ERROR(CheckRank(info.shape));
-  TDICT_ASSIGN_OR_RETURN(TensorDict isolated, backend.Isolate(name));
-  return Node{.kind = Node::Kind::kTensor,
-              .array = Array(std::move(isolated), name, info.dtype)};
-}
-
-absl::StatusOr<Node> PlanEntry(const Entry& entry, int depth) {
-  if (const auto* tensor = entry.As<Tensor>()) {
-    TDICT_RETURN_IF_ERROR(CheckRank(tensor->shape()));
-    return Node{.kind = Node::Kind::kTensor, .array = Array(*tensor)};
-  }
-  if (const auto* values = entry.As<NonTensor>()) {
-    TDICT_RETURN_IF_ERROR(CheckRank(values->shape()));
-    TDICT_RETURN_IF_ERROR(CheckStorable(*values));
-    return Node{.kind = Node::Kind::kNonTensor, .leaf = entry};
-  }
-  if (entry.kind() == EntryKind::kNested)
-    return Node{.kind = Node::Kind::kNested, .leaf = entry};
-  if (const auto* opaque = entry.As<Opaque>())
+  if (node.kind == Node::Kind::kOpaque)
     return Invalid("HDF5 cannot hold an opaque value (",
-                   Printable(opaque->description), "); Exclude() it");
-
-  if (depth > kMaxDepth)
-    return Invalid("dicts nest deeper than the limit of ", kMaxDepth);
-  const TensorDict& dict = *entry.As<TensorDict>();
-  TDICT_RETURN_IF_ERROR(CheckMembersAlike(dict));
-  TDICT_RETURN_IF_ERROR(CheckDimNames(dict.backend().names()));
-  Node node{.batch_size = dict.batch_size(), .names = dict.backend().names()};
-  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
-                         dict.backend().Keys());
-  TDICT_ASSIGN_OR_RETURN(const TensorDict read, ReadAhead(dict));
-  for (const std::string& name : names) {
-    TDICT_ASSIGN_OR_RETURN(
-        node.children.emplace_back(),
-        Annotate(PlanMember(dict, read, name, depth + 1), Quote(name)));
-    node.children.back().name = name;
+                   Printable(node.leaf->As<Opaque>()->description),
+                   "); Exclude() it");
+  TDICT_RETURN_IF_ERROR(CheckDimNames(node.names));
+  for (const Node& child : node.children) {
+    absl::Status status = CheckLinkName(child.name);
+    if (status.ok()) status = CheckTree(child);
+    if (!status.ok()) return Annotate(status, Quote(child.name));
   }
-  return node;
+  return absl::OkStatus();
 }
 
 int64_t TensorBytes(const Node& node) {
@@ -100,27 +68,6 @@ int64_t TensorBytes(const Node& node) {
 
 }  // namespace
 
-absl::Status CheckMembersAlike(const TensorDict& dict) {
-  const Backend& backend = dict.backend();
-  if (!backend.capabilities().joins_members) return absl::OkStatus();
-  TDICT_RETURN_IF_ERROR(backend.CheckMembers());
-  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> common, backend.Keys());
-  absl::Status status;
-  backend.ForEachHeld([&](const TensorDict& member) {
-    status.Update(CheckMembersAlike(member));
-    const std::vector<std::string> keys =
-        member.backend().Keys().value_or(common);
-    if (keys.size() == common.size()) return;
-    for (const std::string& key : keys) {
-      if (std::ranges::count(common, key) == 0)
-        status.Update(Invalid(
-            "HDF5 cannot hold ", Quote(key),
-            ", which only some members of a lazy stack have; Exclude() it"));
-    }
-  });
-  return status;
-}
-
 absl::Status CheckDimNames(const DimNames& names) {
   for (const std::optional<std::string>& name : names) {
     if (name && !IsUtf8(*name))
@@ -129,20 +76,25 @@ absl::Status CheckDimNames(const DimNames& names) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Node> Plan(const Entry& entry) { return PlanEntry(entry, 0); }
+absl::StatusOr<Node> Plan(const Entry& entry) {
+  Node node;
+  TDICT_RETURN_IF_ERROR(Outline(entry, node, Stacks::kDense));
+  TDICT_RETURN_IF_ERROR(CheckTree(node));
+  return node;
+}
 
 absl::StatusOr<Id> Writer::Create(const Node& node) {
   TDICT_ASSIGN_OR_RETURN(Id object, CreateMember(node));
-  TDICT_RETURN_IF_ERROR(FillDense(absl::MakeSpan(waiting_)));
+  TDICT_RETURN_IF_ERROR(FillDense(waiting_));
   waiting_.clear();
   return object;
 }
 
-absl::Status Writer::WriteRoot(const Node& root) {
-  total_bytes_ = TensorBytes(root);
-  TDICT_RETURN_IF_ERROR(Advance(0));
+absl::Status Writer::WriteRoot(const Node& root, const Progress& progress) {
+  meter_.emplace(&progress, TensorBytes(root));
+  TDICT_RETURN_IF_ERROR(meter_->Advance(0));
   TDICT_RETURN_IF_ERROR(Fill(session_->file(), root));
-  return FillDense(absl::MakeSpan(waiting_));
+  return FillDense(waiting_);
 }
 
 absl::StatusOr<Id> Writer::CreateMember(const Node& node) {
@@ -204,21 +156,22 @@ absl::StatusOr<Id> Writer::CreateDense(const Array& array) {
   return Id::Share(dense.leaf->object());
 }
 
-absl::Status Writer::FillDense(absl::Span<Unfilled> leaves) {
-  std::vector<const Array*> arrays;
-  for (const Unfilled& dense : leaves) arrays.push_back(dense.array);
-  TDICT_RETURN_IF_ERROR(
-      ForEachPiece(arrays, kPieceBytes, [&](size_t i, Piece piece) {
-        TDICT_ASSIGN_OR_RETURN(const Tensor read, arrays[i]->Read(piece));
-        TDICT_ASSIGN_OR_RETURN(const Tensor packed, read.Contiguous());
-        if (options_.checksums)
-          TDICT_RETURN_IF_ERROR(ExtendChecksum(packed, leaves[i].crc));
-        TDICT_RETURN_IF_ERROR(leaves[i].leaf->WriteRun(piece.first, packed));
-        return Advance(packed.nbytes());
-      }));
-  for (const Unfilled& dense : leaves)
-    TDICT_RETURN_IF_ERROR(
-        StoreChecksum(dense.leaf->object(), kChecksumAttribute, dense.crc));
+absl::Status Writer::FillDense(absl::Span<const Unfilled> leaves) {
+  std::vector<Blob> blobs;
+  for (const Unfilled& dense : leaves) blobs.emplace_back(*dense.array);
+  const auto write = [&](absl::Span<const Chunk> chunks) {
+    for (const Chunk& chunk : chunks)
+      TDICT_RETURN_IF_ERROR(
+          leaves[chunk.blob].leaf->WriteBytes(chunk.offset, chunk.bytes));
+    return absl::OkStatus();
+  };
+  // HDF5 takes one call at a time, and compresses a chunk again if it is filled
+  // out of order.
+  TDICT_RETURN_IF_ERROR(StreamBlobs(absl::MakeSpan(blobs), options_.checksums,
+                                    *meter_, write, Delivery::kInOrder));
+  for (size_t i = 0; i < leaves.size(); ++i)
+    TDICT_RETURN_IF_ERROR(StoreChecksum(leaves[i].leaf->object(),
+                                        kChecksumAttribute, blobs[i].crc32c));
   return absl::OkStatus();
 }
 
@@ -234,14 +187,8 @@ absl::StatusOr<Id> Writer::CreateOther(const Entry& leaf) {
   TDICT_RETURN_IF_ERROR(StoreChecksum(object.get(), kChecksumAttribute, crc));
   if (nested != nullptr)
     TDICT_RETURN_IF_ERROR(
-        Advance(nested->numel() * ElementSize(nested->dtype())));
+        meter_->Advance(nested->numel() * ElementSize(nested->dtype())));
   return object;
-}
-
-absl::Status Writer::Advance(int64_t bytes) {
-  done_bytes_ += bytes;
-  return options_.progress ? options_.progress(done_bytes_, total_bytes_)
-                           : absl::OkStatus();
 }
 
 }  // namespace tdict::internal::h5

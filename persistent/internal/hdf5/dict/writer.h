@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <utility>
 #include <vector>
 
@@ -16,7 +17,9 @@
 #include "tdict/persistent/internal/hdf5/file/session.h"
 #include "tdict/persistent/internal/hdf5/leaves/dense_leaf.h"
 #include "tdict/persistent/internal/hdf5/library/library.h"
+#include "tdict/serialization/internal/common/meter.h"
 #include "tdict/serialization/options.h"
+#include "tdict/tensordict/internal/tree/array.h"
 #include "tdict/tensordict/internal/tree/outline.h"
 
 namespace tdict::internal::h5 {
@@ -24,9 +27,6 @@ namespace tdict::internal::h5 {
 // Like Outline(), but with lazy stacks as dense dicts, and refusing whatever
 // HDF5 cannot hold.
 absl::StatusOr<Node> Plan(const Entry& entry);
-
-// Refuses a lazy stack with keys that only some members have.
-absl::Status CheckMembersAlike(const TensorDict& dict);
 
 absl::Status CheckDimNames(const DimNames& names);
 
@@ -36,7 +36,6 @@ class Writer {
   struct Options {
     H5DatasetOptions datasets;
     bool checksums = false;
-    Progress progress;
   };
 
   Writer(std::shared_ptr<Session> session, Options options)
@@ -46,14 +45,13 @@ class Writer {
   absl::StatusOr<Id> Create(const Node& node);
 
   // Fills the root group of a new file.
-  absl::Status WriteRoot(const Node& root);
+  absl::Status WriteRoot(const Node& root, const Progress& progress);
 
  private:
   // A dataset that is yet to be filled.
   struct Unfilled {
     std::shared_ptr<DenseLeaf> leaf;
     const Array* array;
-    uint32_t crc = 0;
   };
 
   absl::Status Fill(hid_t group, const Node& node);
@@ -61,17 +59,15 @@ class Writer {
   absl::StatusOr<Id> CreateGroup(const Node& node);
   absl::StatusOr<Id> CreateDense(const Array& array);
   absl::StatusOr<Id> CreateOther(const Entry& leaf);
-  absl::Status FillDense(absl::Span<Unfilled> leaves);
+  absl::Status FillDense(absl::Span<const Unfilled> leaves);
   absl::Status StoreChecksum(hid_t object, const char* attribute, uint32_t crc);
-  absl::Status Advance(int64_t bytes);
 
   std::shared_ptr<Session> session_;
   Options options_;
   // Leaves that lie in several files wait for each other, to be read in one
   // pass.
   std::vector<Unfilled> waiting_;
-  int64_t done_bytes_ = 0;
-  int64_t total_bytes_ = 0;
+  std::optional<Meter> meter_{std::in_place, nullptr, 0};
 };
 
 }  // namespace tdict::internal::h5

@@ -1,7 +1,6 @@
 #include "tdict/persistent/internal/hdf5/file/session.h"
 
 #include <fcntl.h>
-#include <sys/mman.h>
 
 #include <array>
 #include <cstddef>
@@ -22,10 +21,13 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "hdf5.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/memmap/internal/mapping.h"
 #include "tdict/persistent/internal/hdf5/file/driver.h"
 #include "tdict/persistent/internal/journal/journaled_file.h"
+#include "tdict/serialization/internal/common/not_data.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 
@@ -122,20 +124,6 @@ std::shared_ptr<Session::SharedFile> FindOpen(FileId id) {
   const auto found = OpenFiles().find(id);
   auto file = found == OpenFiles().end() ? nullptr : found->second.lock();
   return file != nullptr && !file->bytes->inherited() ? file : nullptr;
-}
-
-// Unlike LoadFile(), never reads the file in place of a mapping that is
-// refused.
-absl::StatusOr<Storage> MapWhole(const File& file) {
-  TDICT_ASSIGN_OR_RETURN(const FileInfo info, file.Stat());
-  const auto size = static_cast<size_t>(info.size);
-  void* start = nullptr;
-  TDICT_RETURN_IF_ERROR(Perform("map", file.path(), [&] {
-    start = mmap(nullptr, size, PROT_READ, MAP_SHARED, file.fd(), 0);
-    return start == MAP_FAILED ? -1 : 0;
-  }));
-  return Storage::WrapReadOnly({static_cast<const std::byte*>(start), size},
-                               [=] { munmap(start, size); });
 }
 
 absl::Status CheckNotPointer(const File& file) {

@@ -7,25 +7,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <vector>
 
 #include "hdf5.h"
+#include "tdict/persistent/internal/chunks/grid.h"
 #include "tdict/persistent/internal/chunks/selection.h"
 #include "tdict/persistent/internal/hdf5/file/session.h"
 
 namespace tdict::internal::h5 {
 
-struct Chunking {
-  // Absent unless the dataset is chunked in a way that ReadChunks()
-  // understands. Needs the library lock.
-  static std::optional<Chunking> Of(hid_t creation_properties,
-                                    int64_t item_size);
-
-  Shape shape;
-  int64_t item_size = 0;
-  // In the order of writing.
-  std::vector<H5Z_filter_t> filters;
-};
+// How a dataset is chunked, or nothing unless ReadChunks() has all its codecs.
+// Needs the library lock.
+std::optional<Chunking> ChunkingOf(hid_t creation_properties,
+                                   int64_t item_size);
 
 // Fills `packed` with a box that is not empty, reading each chunk once. False
 // if it is not worth it, or a chunk is missing or will not decode. HDF5 should

@@ -24,9 +24,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "hdf5.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
 #include "tdict/persistent/internal/hdf5/library/links.h"
+#include "tdict/serialization/internal/common/blob.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensor/tensor.h"
@@ -211,7 +214,7 @@ absl::Status Dataset::ReadLayout() {
               session_->Holds(id());
   if (!type_.raw || !writable_) return absl::OkStatus();
   if (layout == H5D_CHUNKED && type_.dims.empty())
-    chunking_ = Chunking::Of(properties.get(), type_.item_size);
+    chunking_ = ChunkingOf(properties.get(), type_.item_size);
   if (chunking_ && chunking_->shape.size() != shape_.size()) chunking_.reset();
   if (layout == H5D_CONTIGUOUS &&
       std::cmp_equal(H5Dget_storage_size(id()),

@@ -1,6 +1,6 @@
 #include "tdict/persistent/internal/hdf5/leaves/dense_leaf.h"
 
-#include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -9,36 +9,34 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
 #include "tdict/serialization/internal/common/json.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
+#include "tdict/tensordict/internal/tree/array.h"
 
 namespace tdict::internal::h5 {
 namespace {
 
-// The dimension along which to halve an array that is too large for one piece.
-std::optional<int> DimToHalve(DType dtype, Dims shape) {
-  if (Product(shape) * ElementSize(dtype) <= kPieceBytes) return std::nullopt;
-  return static_cast<int>(
-      std::ranges::find_if(shape, [](int64_t size) { return size > 1; }) -
-      shape.begin());
-}
-
-// Calls `visit` with consecutive parts of `window`, none larger than a piece.
+// Calls `visit` with a window for each piece of an array. They come in order,
+// and have all of its dimensions.
 absl::Status ForEachWindow(
-    DType dtype, const Window& window,
+    DType dtype, Dims shape,
     absl::FunctionRef<absl::Status(const Window&)> visit) {
-  const Shape shape = window.shape();
-  const std::optional<int> dim = DimToHalve(dtype, shape);
-  if (!dim) return visit(window);
-  const int64_t half = shape[*dim] / 2;
-  TDICT_RETURN_IF_ERROR(ForEachWindow(
-      dtype, window.Then(Window::Narrow(shape, *dim, 0, half)), visit));
-  return ForEachWindow(
-      dtype, window.Then(Window::Narrow(shape, *dim, half, shape[*dim] - half)),
-      visit);
+  const int64_t most = kPieceBytes / ElementSize(dtype);
+  if (Product(shape) <= most) return visit(Window::Whole(shape));
+  return CutRows(shape, 0, shape[0], most, [&](Piece piece) {
+    const Window cut = WindowOf(shape, piece);
+    Window window = Window::Whole(shape);
+    for (size_t d = 0; d < cut.origin.size(); ++d) {
+      window.origin[d] = cut.origin[d];
+      window.axes[d].size = d + 1 < cut.origin.size() ? 1 : cut.axes[0].size;
+    }
+    return visit(window);
+  });
 }
 
 absl::StatusOr<Tensor> TensorOf(const Entry& entry) {
@@ -87,8 +85,7 @@ absl::StatusOr<Tensor> DenseLeaf::Read(const Box& box) const {
 absl::Status DenseLeaf::WriteRun(int64_t position, const Tensor& tensor) const {
   if (tensor.numel() == 0) return absl::OkStatus();
   return ForEachWindow(
-      dtype_, Window::Whole(tensor.shape()),
-      [&](const Window& window) -> absl::Status {
+      dtype_, tensor.shape(), [&](const Window& window) -> absl::Status {
         TDICT_ASSIGN_OR_RETURN(const Tensor piece,
                                ViewOf(tensor, window).Contiguous());
         return dataset_.WriteRun(
@@ -99,8 +96,7 @@ absl::Status DenseLeaf::WriteRun(int64_t position, const Tensor& tensor) const {
 absl::Status DenseLeaf::ForEachPiece(
     absl::FunctionRef<absl::Status(const Tensor&)> visit) const {
   return ForEachWindow(
-      dtype_, Window::Whole(shape()),
-      [&](const Window& window) -> absl::Status {
+      dtype_, shape(), [&](const Window& window) -> absl::Status {
         TDICT_ASSIGN_OR_RETURN(const Selection selection,
                                Selection::Of(shape(), window, nullptr));
         TDICT_ASSIGN_OR_RETURN(const Tensor piece, Read(selection.box));
@@ -154,8 +150,7 @@ absl::StatusOr<Id> DenseLeaf::Write(const Part& part, const Entry& source,
 absl::Status DenseLeaf::WritePieces(const Window& window, const Rows* rows,
                                     const Tensor& source) const {
   return ForEachWindow(
-      dtype_, Window::Whole(source.shape()),
-      [&](const Window& piece) -> absl::Status {
+      dtype_, source.shape(), [&](const Window& piece) -> absl::Status {
         Window within = piece;
         std::optional<Rows> some_rows;
         if (rows != nullptr) {

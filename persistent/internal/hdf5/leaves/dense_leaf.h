@@ -3,6 +3,7 @@
 #ifndef TDICT_PERSISTENT_INTERNAL_HDF5_LEAVES_DENSE_LEAF_H_
 #define TDICT_PERSISTENT_INTERNAL_HDF5_LEAVES_DENSE_LEAF_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -11,6 +12,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "tdict/persistent/internal/hdf5/leaves/dataset.h"
 #include "tdict/persistent/internal/hdf5/leaves/leaf.h"
 #include "tdict/tensor/tensor.h"
@@ -37,6 +39,11 @@ class DenseLeaf final : public Leaf {
 
   // Writes the elements of `tensor`, from a row-major position.
   absl::Status WriteRun(int64_t position, const Tensor& tensor) const;
+  // Writes whole elements, starting `offset` bytes into the row-major array.
+  absl::Status WriteBytes(int64_t offset,
+                          absl::Span<const std::byte> bytes) const {
+    return dataset_.WriteRun(offset / ElementSize(dtype_), bytes);
+  }
 
   // Calls `visit` with all the elements, in contiguous pieces.
   absl::Status ForEachPiece(

@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
 
 namespace tdict::internal::h5 {
 namespace {

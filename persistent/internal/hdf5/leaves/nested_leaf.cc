@@ -23,6 +23,7 @@
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
 
 namespace tdict::internal::h5 {
 namespace {

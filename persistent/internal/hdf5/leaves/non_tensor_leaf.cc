@@ -19,6 +19,7 @@
 #include "tdict/serialization/internal/common/json.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/entries.h"
 #include "tdict/tensordict/internal/non_tensor_access.h"
 
 namespace tdict::internal::h5 {

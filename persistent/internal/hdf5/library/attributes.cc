@@ -13,6 +13,7 @@
 #include "absl/types/span.h"
 #include "hdf5.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/persistent/internal/hdf5/library/element_type.h"
 #include "tdict/persistent/internal/hdf5/library/library.h"
 #include "tdict/persistent/internal/hdf5/library/values.h"

@@ -17,6 +17,7 @@
 #include "absl/strings/str_join.h"
 #include "hdf5.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal::h5 {

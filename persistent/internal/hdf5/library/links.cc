@@ -14,6 +14,7 @@
 #include "absl/types/span.h"
 #include "hdf5.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
 #include "tdict/tensor/status_macros.h"
 

@@ -1,15 +1,14 @@
 #include "tdict/persistent/internal/hdf5/library/lzf_filter.h"
 
 #include <algorithm>
-#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <utility>
 
 #include "absl/status/status.h"
-#include "absl/types/span.h"
 #include "hdf5.h"
+#include "tdict/persistent/internal/chunks/codecs.h"
 #include "tdict/persistent/internal/hdf5/library/library.h"
 
 extern "C" {
@@ -58,16 +57,6 @@ absl::Status RegisterLzf() {
   const H5Z_class2_t filter{H5Z_CLASS_T_VERS, kLzfFilter, 1,     1, "lzf",
                             nullptr,          nullptr,    Filter};
   return Check(H5Zregister(&filter), "register the LZF filter");
-}
-
-int64_t DecompressLzf(absl::Span<const std::byte> from,
-                      absl::Span<std::byte> to) {
-  if (from.empty()) return 0;
-  errno = 0;
-  const unsigned size =
-      lzf_decompress(from.data(), static_cast<unsigned>(from.size()), to.data(),
-                     static_cast<unsigned>(to.size()));
-  return size == 0 && errno == E2BIG ? -1 : int64_t{size};
 }
 
 }  // namespace tdict::internal::h5

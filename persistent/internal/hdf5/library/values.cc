@@ -18,7 +18,9 @@
 #include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "hdf5.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/base/internal/text.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
@@ -79,16 +81,8 @@ std::string_view Unpadded(std::string_view text, char padding) {
 
 std::string FromUtf32(std::string_view units) {
   std::string text;
-  for (; !units.empty(); units.remove_prefix(4)) {
-    uint32_t point = Load<uint32_t>(units);
-    if (point > 0x10FFFF) point = 0xFFFD;
-    const int more =
-        int{point >= 0x80} + int{point >= 0x800} + int{point >= 0x10000};
-    const uint32_t lead = more == 0 ? 0 : 0xFF80U >> more;
-    text += static_cast<char>(lead | point >> (6 * more));
-    for (int i = more - 1; i >= 0; --i)
-      text += static_cast<char>(0x80 | (point >> (6 * i) & 0x3F));
-  }
+  for (; !units.empty(); units.remove_prefix(4))
+    AppendUtf8(Load<uint32_t>(units), text);
   return std::string(Unpadded(text, '\0'));
 }
 
@@ -97,11 +91,7 @@ std::string ToUtf32(std::string_view text) {
   std::string units;
   while (!text.empty()) {
     const size_t length = Utf8Length(text);
-    uint32_t point =
-        static_cast<uint8_t>(text[0]) & (length == 1 ? 0x7FU : 0x7FU >> length);
-    for (const char byte : text.substr(1, length - 1))
-      point = point << 6 | (static_cast<uint8_t>(byte) & 0x3FU);
-    AppendBytes(point, units);
+    AppendBytes(CodePoint(text.substr(0, length)), units);
     text.remove_prefix(length);
   }
   return units;
