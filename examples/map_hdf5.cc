@@ -9,16 +9,16 @@
 #include <cstdlib>
 #include <filesystem>
 #include <iostream>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/types/span.h"
 #include "tdict/parallel/map.h"
 #include "tdict/persistent/h5_dict.h"
 #include "tdict/persistent/h5_wire.h"
 #include "tdict/serialization/directory.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/lazy_cast.h"
+#include "tdict/tensordict/ops.h"
 #include "tdict/tensordict/tensordict.h"
 
 namespace {
@@ -29,11 +29,11 @@ using tdict::TensorDict;
 
 // Scales the bytes of each image to floats from 0 to 1.
 absl::StatusOr<TensorDict> Normalize(const tdict::MapTask& task) {
-  TDICT_ASSIGN_OR_RETURN(const Tensor bytes, task.input.GetTensor("image"));
-  TDICT_ASSIGN_OR_RETURN(const Tensor image, bytes.To(DType::kFloat32));
-  TDICT_ASSIGN_OR_RETURN(const absl::Span<float> pixels, image.AsSpan<float>());
+  TDICT_ASSIGN_OR_RETURN(TensorDict rows,
+                         tdict::Cast(task.input, DType::kFloat32));
+  TDICT_ASSIGN_OR_RETURN(const auto pixels, rows.GetSpan<float>("image"));
   for (float& pixel : pixels) pixel /= 255;
-  return TensorDict::Create({task.end - task.begin}, {{"image", image}});
+  return rows;
 }
 
 absl::Status MakeInput(const std::filesystem::path& path) {
@@ -47,15 +47,16 @@ absl::Status MakeInput(const std::filesystem::path& path) {
 absl::Status Run(const std::filesystem::path& from,
                  const std::filesystem::path& to) {
   if (!std::filesystem::exists(from)) TDICT_RETURN_IF_ERROR(MakeInput(from));
-  TDICT_ASSIGN_OR_RETURN(const TensorDict input, tdict::OpenH5(from));
-  TDICT_ASSIGN_OR_RETURN(const tdict::EntryInfo image, input.Describe("image"));
+  TDICT_ASSIGN_OR_RETURN(const TensorDict file, tdict::OpenH5(from));
+  TDICT_ASSIGN_OR_RETURN(const TensorDict input, file.Select({"image"}));
   if (input.rank() == 0)
     return absl::InvalidArgumentError("the datasets share no first dimension");
 
-  const tdict::Shape row(image.shape.begin() + 1, image.shape.end());
-  const std::vector<tdict::LeafSpec> schema = {{"image", DType::kFloat32, row}};
+  // Only its shapes and dtypes are used, so nothing is read or converted.
+  TDICT_ASSIGN_OR_RETURN(const TensorDict floats,
+                         tdict::LazyCast(input, DType::kFloat32));
   TDICT_ASSIGN_OR_RETURN(const TensorDict out,
-                         tdict::CreateDirectory(to, {image.shape[0]}, schema));
+                         tdict::CreateDirectory(to, {}, floats));
 
   TDICT_ASSIGN_OR_RETURN(tdict::WorkerPool pool, tdict::WorkerPool::Start());
   const auto report = [](int64_t done, int64_t total) {
@@ -65,7 +66,7 @@ absl::Status Run(const std::filesystem::path& from,
   TDICT_RETURN_IF_ERROR(pool.MapInto("normalize", input, out,
                                      {.chunk_size = 1024, .progress = report}));
   TDICT_RETURN_IF_ERROR(out.Flush());
-  std::cout << out.ToString() << '\n';
+  std::cout << out << '\n';
   return tdict::SealDirectory(to);
 }
 

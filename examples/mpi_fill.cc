@@ -8,7 +8,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <iostream>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "tdict/parallel/mpi.h"
@@ -27,8 +26,8 @@ constexpr int64_t kRowsPerRank = 1000;
 
 absl::Status Run(const std::filesystem::path& path, int rank, int ranks) {
   if (rank == 0) {
-    const std::vector<tdict::LeafSpec> schema = {
-        {"obs", DType::kFloat32, {17}}, {"reward", DType::kFloat32, {}}};
+    const tdict::Schema schema = {{"obs", DType::kFloat32, {17}},
+                                  {"reward", DType::kFloat32}};
     TDICT_RETURN_IF_ERROR(
         tdict::CreateDirectory(path, {ranks * kRowsPerRank}, schema).status());
   }
@@ -51,8 +50,7 @@ absl::Status Run(const std::filesystem::path& path, int rank, int ranks) {
   if (rank != 0) return absl::OkStatus();
 
   TDICT_ASSIGN_OR_RETURN(const Tensor reward, sums.GetTensor("reward"));
-  std::cout << data.ToString() << "\ntotal reward: " << reward.ToString()
-            << '\n';
+  std::cout << data << "\ntotal reward: " << reward << '\n';
   return tdict::SealDirectory(path);
 }
 

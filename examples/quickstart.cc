@@ -23,7 +23,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
-#include "absl/types/span.h"
 #include "tdict/parallel/channel.h"
 #include "tdict/serialization/consolidated_file.h"
 #include "tdict/serialization/directory.h"
@@ -36,7 +35,6 @@ namespace {
 namespace fs = std::filesystem;
 using tdict::Channel;
 using tdict::DType;
-using tdict::Tensor;
 using tdict::TensorDict;
 
 // Prints how long each step took.
@@ -63,11 +61,15 @@ absl::Status MakeDataset(const fs::path& path) {
                                  {"reward", DType::kFloat32},
                                  {{"next", "obs"}, DType::kFloat32, {17}},
                              }));
-  TDICT_ASSIGN_OR_RETURN(const Tensor reward, data.GetTensor("reward"));
-  TDICT_ASSIGN_OR_RETURN(const absl::Span<float> values,
-                         reward.AsSpan<float>());
-  std::iota(values.begin(), values.end(), 1.0F);
+  TDICT_ASSIGN_OR_RETURN(const auto reward, data.GetSpan<float>("reward"));
+  std::iota(reward.begin(), reward.end(), 1.0F);
   return absl::OkStatus();
+}
+
+// A view of the last rows, or of all of a dict that has no batch dimensions.
+absl::StatusOr<TensorDict> Last(const TensorDict& data, int64_t count) {
+  return data.rank() > 0 ? data.Index({tdict::Slice(-count, tdict::kEnd)})
+                         : data;
 }
 
 // The second process: copies the last row of a view into the dict that comes
@@ -75,22 +77,16 @@ absl::Status MakeDataset(const fs::path& path) {
 absl::Status Work(const Channel& channel) {
   TDICT_ASSIGN_OR_RETURN(const TensorDict view, channel.ReceiveDict());
   TDICT_ASSIGN_OR_RETURN(const TensorDict out, channel.ReceiveDict());
-  TDICT_ASSIGN_OR_RETURN(
-      const TensorDict last,
-      view.rank() > 0 ? view.Index({tdict::Slice(-1, tdict::kEnd)}) : view);
+  TDICT_ASSIGN_OR_RETURN(const TensorDict last, Last(view, 1));
   TDICT_RETURN_IF_ERROR(out.Write(last));
   return channel.Send(tdict::Value("done"));
 }
 
 absl::Status HandOff(const TensorDict& data, const Channel& channel,
                      Steps& steps) {
-  const auto last = [&](int64_t count) {
-    return data.rank() > 0 ? data.Index({tdict::Slice(-count, tdict::kEnd)})
-                           : data;
-  };
-  TDICT_ASSIGN_OR_RETURN(const TensorDict recent, last(1000));
+  TDICT_ASSIGN_OR_RETURN(const TensorDict recent, Last(data, 1000));
   steps.Done("viewed the last 1000 rows");
-  TDICT_ASSIGN_OR_RETURN(const TensorDict expected, last(1));
+  TDICT_ASSIGN_OR_RETURN(const TensorDict expected, Last(data, 1));
   TDICT_ASSIGN_OR_RETURN(const TensorDict zeros, tdict::ZerosLike(expected));
   TDICT_ASSIGN_OR_RETURN(const TensorDict out, tdict::Share(zeros));
   steps.Done("made one row of zeros in shared memory");
@@ -109,13 +105,13 @@ absl::Status HandOff(const TensorDict& data, const Channel& channel,
 }
 
 absl::Status Sample(const TensorDict& data, Steps& steps) {
-  if (data.rank() == 0 || data.batch_size()[0] == 0) {
+  if (data.size(0) <= 0) {
     std::puts("This dataset has no rows to sample.");
     return absl::OkStatus();
   }
   constexpr int kBatches = 200;
   std::mt19937_64 random(std::random_device{}());
-  std::uniform_int_distribution<int64_t> any_row(0, data.batch_size()[0] - 1);
+  std::uniform_int_distribution<int64_t> any_row(0, data.size(0) - 1);
   std::vector<int64_t> rows(256);
   TensorDict batch;
   for (int i = 0; i < kBatches; ++i) {

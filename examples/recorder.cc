@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <chrono>
 #include <csignal>
@@ -20,33 +21,29 @@
 #include "absl/status/status.h"
 #include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
-#include "absl/types/span.h"
 #include "tdict/parallel/replay_buffer.h"
 #include "tdict/persistent/h5_dict.h"
 #include "tdict/tensor/status_macros.h"
-#include "tdict/tensordict/schema.h"
+#include "tdict/tensordict/struct_rows.h"
 
 namespace {
 
-using tdict::DType;
 using tdict::ReplayBuffer;
-using tdict::Tensor;
 using tdict::TensorDict;
 
-absl::Status Control(const ReplayBuffer& buffer, const TensorDict& row,
-                     int64_t ticks) {
-  TDICT_ASSIGN_OR_RETURN(const Tensor tick_leaf, row.GetTensor("tick"));
-  TDICT_ASSIGN_OR_RETURN(const Tensor joints_leaf, row.GetTensor("joints"));
-  TDICT_ASSIGN_OR_RETURN(const absl::Span<int64_t> tick,
-                         tick_leaf.AsSpan<int64_t>());
-  TDICT_ASSIGN_OR_RETURN(const absl::Span<float> joints,
-                         joints_leaf.AsSpan<float>());
+struct State {
+  int64_t tick = 0;
+  std::array<float, 7> joints{};
+};
 
+// `row` is a view of `state`.
+absl::Status Control(const ReplayBuffer& buffer, State& state,
+                     const TensorDict& row, int64_t ticks) {
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
   Clock::duration longest{};
-  for (tick[0] = 0; tick[0] < ticks; ++tick[0]) {
-    std::this_thread::sleep_until(start + std::chrono::milliseconds(tick[0]));
+  for (auto& [tick, joints] = state; tick < ticks; ++tick) {
+    std::this_thread::sleep_until(start + std::chrono::milliseconds(tick));
     // Each joint is drawn towards its own target.
     for (size_t i = 0; i < joints.size(); ++i)
       joints[i] += 0.01F * (static_cast<float>(i) - joints[i]);
@@ -73,15 +70,15 @@ absl::Status Drain(const ReplayBuffer& buffer, const char* path,
     TDICT_RETURN_IF_ERROR(tdict::AppendH5(log, batch.rows));
     TDICT_RETURN_IF_ERROR(log.Flush());
   }
-  absl::PrintF("recorded %d rows, and missed %d\n", log.batch_size()[0],
-               cursor.missed);
+  absl::PrintF("recorded %d rows, and missed %d\n", log.size(0), cursor.missed);
   return tdict::CloseH5(log);
 }
 
 absl::Status Run(const char* path, int64_t ticks) {
-  TDICT_ASSIGN_OR_RETURN(const TensorDict row,
-                         tdict::Zeros({}, {{"tick", DType::kInt64},
-                                           {"joints", DType::kFloat32, {7}}}));
+  const tdict::StructRows<State> states = {{"tick", &State::tick},
+                                           {"joints", &State::joints}};
+  State state;
+  TDICT_ASSIGN_OR_RETURN(const TensorDict row, states.Row(state));
   // The disk may stall for ten seconds before a row is missed.
   TDICT_ASSIGN_OR_RETURN(const ReplayBuffer buffer,
                          ReplayBuffer::Create(10'000, row));
@@ -90,7 +87,7 @@ absl::Status Run(const char* path, int64_t ticks) {
     return absl::ErrnoToStatus(errno, "cannot start the control loop");
   if (controller == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    return Control(buffer, row, ticks);
+    return Control(buffer, state, row, ticks);
   }
   TDICT_RETURN_IF_ERROR(Drain(buffer, path, ticks));
   int status = 0;
