@@ -19,11 +19,15 @@ _WARNINGS = select({
 # Below $(BINDIR), whether or not tdict is the main repository.
 _TOOLS = (Label("//tools").workspace_root + "/tools").lstrip("/")
 
-def _compile(copts, deps, header = "headers"):
+# Code that only tests use is left unoptimised, which halves its build time.
+UNOPTIMISED = ["-O0", "-U_FORTIFY_SOURCE"]
+
+def _compile(copts, deps, for_tests):
     """The attributes that say how a target is compiled."""
     enabled = Label("//tools:headers_are_precompiled")
+    header = "test_headers" if for_tests else "headers"
     return dict(
-        copts = _WARNINGS + copts + select({
+        copts = _WARNINGS + (UNOPTIMISED if for_tests else []) + copts + select({
             enabled: ["-include", "$(BINDIR)/%s/%s.h" % (_TOOLS, header)],
             "//conditions:default": [],
         }),
@@ -36,15 +40,14 @@ def tdict_library(name, copts = [], deps = [], **kwargs):
         name = name,
         include_prefix = "tdict",
         strip_include_prefix = "/",
-        **(_compile(copts, deps) | kwargs)
+        **(_compile(copts, deps, kwargs.get("testonly")) | kwargs)
     )
 
 def tdict_binary(name, copts = [], deps = [], **kwargs):
-    cc_binary(name = name, **(_compile(copts, deps) | kwargs))
+    cc_binary(name = name, **(_compile(copts, deps, kwargs.get("testonly")) | kwargs))
 
 def tdict_test(name, deps = [], **kwargs):
-    """A test. Its own code is left unoptimised, which halves its build time."""
-    cc_test(name = name, **(_compile(["-O0", "-U_FORTIFY_SOURCE"], deps, "test_headers") | kwargs))
+    cc_test(name = name, **(_compile([], deps, for_tests = True) | kwargs))
 
 bool_flag = rule(
     implementation = lambda _ctx: [],

@@ -18,15 +18,9 @@ from pathlib import Path
 TRIPLE = "x86_64-conda-linux-gnu"
 PROJECT_INCLUDE = re.compile(r'^#include "tdict/(.+)"', re.MULTILINE)
 
-# Parsing these is most of the cost of a file, so they are precompiled.
-COMMON_HEADERS = """
-    algorithm array atomic bit chrono cmath complex filesystem fstream functional
-    map memory mutex numeric optional random set string thread variant vector
-    absl/container/flat_hash_map.h absl/container/inlined_vector.h
-    absl/functional/function_ref.h absl/status/statusor.h absl/strings/str_cat.h
-    absl/strings/str_format.h absl/strings/str_join.h absl/types/span.h
-"""
-TEST_HEADERS = COMMON_HEADERS + "gmock/gmock.h gtest/gtest.h"
+# Parsing these is most of the cost of a file, so each is precompiled, for the
+# files that include it anyway. A missing #include is then still an error here.
+COSTLY_HEADERS = ["absl/status/statusor.h", "gtest/gtest.h"]
 
 
 @functools.cache
@@ -53,8 +47,8 @@ def fingerprint(source: Path, environments: str) -> str:
 
 
 def headers_for(source: Path) -> str:
-    uses_gtest = any('#include "gtest/' in path.read_text() for path in inputs(source))
-    return TEST_HEADERS if uses_gtest else COMMON_HEADERS
+    text = "".join(path.read_text() for path in inputs(source))
+    return " ".join(name for name in COSTLY_HEADERS if f'#include "{name}"' in text)
 
 
 class Tidy:
