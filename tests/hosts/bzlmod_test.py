@@ -8,7 +8,7 @@ import unittest
 from pathlib import Path
 
 from tests.hosts import host
-from tests.hosts.support import PREFIX, write
+from tests.hosts.support import PREFIX, public_headers, write
 
 # Bazel's own module depends on these, and a C++ build reads nothing of most.
 _UNUSED = ["apple_support", "buildozer", "rules_java", "rules_license", "rules_proto", "zlib"]
@@ -72,6 +72,12 @@ class BzlmodTest(host.Host):
         where = self.git if origin == "git" else self.archive
         override = f'{origin}_override(module_name = "tdict", {where})\n'
         write(self.workspace, {"MODULE.bazel": _HOST + override})
+
+    def test_each_public_header_compiles_alone(self) -> None:
+        # What a header includes does not depend on the compiler, so one host is enough.
+        self.bazel.ok("build", "--keep_going", host.ALONE, "//headers:all")
+        objects = list(self.workspace.glob("bazel-bin/headers/_objs/*/*.o"))
+        self.assertEqual(len(objects), len(public_headers(self.sources)))
 
     def test_module_file_serves_every_target_of_tdict_itself(self) -> None:
         root = Path(shutil.copytree(self.sources, self.scratch / "root"))

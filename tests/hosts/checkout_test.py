@@ -80,6 +80,30 @@ class CheckoutTest(SourcesTest):
         if problems:
             self.fail("\n".join(sorted(problems)))
 
+    def test_only_the_file_layer_makes_system_calls_on_files(self) -> None:
+        calls = """
+            chmod faccessat fallocate fchmod fchown fcntl fdatasync flock fstat fstatat fsync
+            ftruncate link memfd_create mkdir mkdtemp mkostemp mmap msync openat pread pwrite
+            pwritev readlink rename renameat2 rmdir stat statx unlink unlinkat
+        """
+        call = re.compile(rf"(?<![\w.>])({'|'.join(calls.split())})\(|\bopen\([^)]*O_")
+        files = (f for part in [*self.layers, "tools"] for f in (self.sources / part).rglob("*.cc"))
+        callers = {
+            str(file.relative_to(self.sources))
+            for file in files
+            if not file.stem.endswith("_test") and call.search(re.sub("//.*", "", file.read_text()))
+        }
+        self.assertEqual(
+            {name for name in callers if not name.startswith("base/internal/files/")},
+            {
+                "memmap/internal/mapping.cc",
+                # It maps memory that has no file.
+                "tensor/internal/allocator.cc",
+                # It reads the kernel's settings, and a failure only means that there is no limit.
+                "base/internal/threads/cgroup.cc",
+            },
+        )
+
     def test_whatever_needs_cxx20_says_so(self) -> None:
         def says_so(file: Path) -> bool:
             names = re.findall(r'#include "tdict/(.+)(?<!\.pb)\.h"', file.read_text())

@@ -10,7 +10,10 @@ from tests.hosts.support import SOURCE_ARCHIVE, SourcesTest, layers, public_head
 
 _LOAD = 'load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")\n'
 # Compiles a library's own files, and not those of its dependencies.
-_ALONE = "--output_groups=compilation_outputs"
+ALONE = "--output_groups=compilation_outputs"
+# Only to save time. The headers and the manual are compiled without it.
+_QUICKLY = "--@tdict//tools:precompile_headers"
+_STRICT = 'copts = ["-Wall", "-Wextra", "-Werror"]'
 _GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
 
 
@@ -19,7 +22,6 @@ class Host(SourcesTest):
 
     compiler: str
     flags: tuple[str, ...] = ()
-    job_flags: tuple[str, ...] = ()
 
     def depend(self, origin: str) -> None:
         """Makes the workspace get tdict from "git" or "archive"."""
@@ -54,7 +56,10 @@ class Host(SourcesTest):
             "job.cc": job,
             "headers/BUILD.bazel": _LOAD,
             "manual/BUILD.bazel": _LOAD
-            + f'cc_library(name = "manual", srcs = ["manual.cc"], deps = {everything})\n',
+            + f'cc_library(name = "manual", srcs = ["manual.cc"], deps = {everything})\n'
+            + f'cc_library(name = "headers", srcs = ["headers.cc"], deps = {everything},'
+            + f" {_STRICT})\n",
+            "manual/headers.cc": "".join(f'#include "{header}"\n' for header in headers),
             "manual/manual.cc": manual.source(cls.sources),
         }
         for header, target in headers.items():
@@ -62,7 +67,7 @@ class Host(SourcesTest):
             files[f"headers/{name}.cc"] = f'#include "{header}"\n'
             files["headers/BUILD.bazel"] += (
                 f'cc_library(name = "{name}", srcs = ["{name}.cc"], deps = ["@tdict{target}"],'
-                ' copts = ["-Wall", "-Wextra", "-Werror"])\n'
+                f" {_STRICT})\n"
             )
         write(cls.workspace, files)
 
@@ -73,7 +78,7 @@ class Host(SourcesTest):
         dataset = self.scratch / "dataset"
         shutil.copytree(self.sources / "tests/fixtures/v1/data", dataset, dirs_exist_ok=True)
         for arguments in [[], [str(dataset)]]:
-            output = self.bazel.ok("run", *self.job_flags, "//:job", "--", *arguments)
+            output = self.bazel.ok("run", _QUICKLY, "//:job", "--", *arguments)
             self.assertIn("handed both to a second process", output)
             self.assertIn("drew a minibatch", output)
 
@@ -89,13 +94,12 @@ class Host(SourcesTest):
         self.depend("archive")
         self.assert_runs_the_job()
 
-    def test_each_public_header_compiles_alone_without_a_warning(self) -> None:
-        self.bazel.ok("build", "--keep_going", _ALONE, "//headers:all")
-        objects = list(self.workspace.glob("bazel-bin/headers/_objs/*/*.o"))
-        self.assertEqual(len(objects), len(public_headers(self.sources)))
+    def test_public_headers_compile_without_a_warning(self) -> None:
+        self.bazel.ok("build", ALONE, "//manual:headers")
+        self.assertTrue(list(self.workspace.glob("bazel-bin/manual/_objs/headers/*.o")))
 
     def test_manual_compiles(self) -> None:
-        self.bazel.ok("build", _ALONE, "//manual")
+        self.bazel.ok("build", ALONE, "//manual")
         self.assertTrue(list(self.workspace.glob("bazel-bin/manual/_objs/manual/*.o")))
 
     def test_first_error_under_an_older_standard_asks_for_cxx20(self) -> None:

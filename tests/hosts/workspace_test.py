@@ -21,8 +21,6 @@ _OWN = {"com_google_absl": "abseil-cpp", "com_google_protobuf": "protobuf", "hdf
 
 class WorkspaceTest(host.Host):
     compiler = "gcc"
-    # Only to save time. The other tests, and the Bzlmod host's job, do without.
-    job_flags = ("--@tdict//tools:precompile_headers",)
 
     def depend(self, origin: str, own: dict[str, str] = _OWN) -> None:
         repositories = [
