@@ -1,12 +1,28 @@
 #include "tdict/tensordict/key.h"
 
+#include <initializer_list>
 #include <string>
 #include <string_view>
 
 #include "absl/strings/str_cat.h"
+#include "absl/types/span.h"
 #include "tdict/base/internal/text.h"
 
 namespace tdict {
+
+Key::Key(const char* name) : Key(std::string_view(name)) {}
+Key::Key(std::string_view name) { names_.emplace_back(name); }
+Key::Key(const std::string& name) : Key(std::string_view(name)) {}
+Key::Key(std::initializer_list<std::string_view> names)
+    : names_(names.begin(), names.end()) {}
+Key::Key(absl::Span<const std::string> names)
+    : names_(names.begin(), names.end()) {}
+
+Key::Key(const Key& other) = default;
+Key::Key(Key&& other) noexcept = default;
+Key& Key::operator=(const Key& other) = default;
+Key& Key::operator=(Key&& other) noexcept = default;
+Key::~Key() = default;
 
 Key Key::Child(std::string_view name) const {
   Key child = *this;

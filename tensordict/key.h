@@ -22,11 +22,10 @@ class Key {
   Key() = default;
 
   // NOLINTBEGIN(google-explicit-constructor): a key is written as its names.
-  Key(const char* name) : names_{std::string(name)} {}
-  Key(std::string_view name) : names_{std::string(name)} {}
-  Key(const std::string& name) : names_{name} {}
-  Key(std::initializer_list<std::string_view> names)
-      : names_(names.begin(), names.end()) {}
+  Key(const char* name);
+  Key(std::string_view name);
+  Key(const std::string& name);
+  Key(std::initializer_list<std::string_view> names);
   // NOLINTEND(google-explicit-constructor)
 
   // Deleted so that the literal 0 is not taken for a null name. To select by
@@ -39,8 +38,15 @@ class Key {
   Key(std::initializer_list<std::nullptr_t>) = delete;
 
   // A key with a copy of `names`, outermost first.
-  explicit Key(absl::Span<const std::string> names)
-      : names_(names.begin(), names.end()) {}
+  explicit Key(absl::Span<const std::string> names);
+
+  // The special members are defined out of line, so that users of this header
+  // do not compile the code that copies the names.
+  Key(const Key& other);
+  Key(Key&& other) noexcept;
+  Key& operator=(const Key& other);
+  Key& operator=(Key&& other) noexcept;
+  ~Key();
 
   absl::Span<const std::string> names() const { return names_; }
 

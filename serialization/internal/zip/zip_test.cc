@@ -14,6 +14,8 @@
 #include "gtest/gtest.h"
 #include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/files/file.h"
+#include "tdict/serialization/internal/common/blob.h"
+#include "tdict/serialization/internal/common/meter.h"
 #include "tdict/testing/matchers.h"
 #include "tdict/testing/process.h"
 

@@ -49,6 +49,15 @@ Window WindowOf(Dims shape, Piece piece) {
   return window;
 }
 
+Array::Array() = default;
+Array::Array(const Array& other) = default;
+Array::Array(Array&& other) noexcept = default;
+Array& Array::operator=(const Array& other) = default;
+Array& Array::operator=(Array&& other) noexcept = default;
+Array::~Array() = default;
+
+Array::Array(Tensor tensor) : tensor_(std::move(tensor)) {}
+
 Array::Array(TensorDict isolated, std::string name, DType dtype)
     : source_(std::make_shared<Source>(
           Source{std::move(isolated), std::move(name), dtype})) {}

@@ -5,7 +5,6 @@
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -34,10 +33,17 @@ Window WindowOf(Dims shape, Piece piece);
 // A dense array that is in memory, or that can be read piece by piece.
 class Array {
  public:
-  Array() = default;
-  explicit Array(Tensor tensor) : tensor_(std::move(tensor)) {}
+  Array();
+  explicit Array(Tensor tensor);
   // `isolated` is the result of Backend::Isolate(name).
   Array(TensorDict isolated, std::string name, DType dtype);
+
+  // Out of line, since every Node has an Array, and every format handles Nodes.
+  Array(const Array& other);
+  Array(Array&& other) noexcept;
+  Array& operator=(const Array& other);
+  Array& operator=(Array&& other) noexcept;
+  ~Array();
 
   DType dtype() const { return source_ ? source_->dtype : tensor_.dtype(); }
   const Shape& shape() const {
