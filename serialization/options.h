@@ -35,7 +35,8 @@ enum class Compression : uint8_t { kNone, kDeflate };
 
 // Reports that `done` of `total` bytes of tensor data have been written. It may
 // be called from any thread, but only one call runs at a time. Returning an
-// error cancels the save, which then returns that error.
+// error cancels the save, which then returns that error. During a long step
+// that writes nothing, such as compressing, the last report is repeated.
 using Progress = std::function<absl::Status(int64_t done, int64_t total)>;
 
 // How to save. Every save is atomic: if it fails or its process is killed, the

@@ -1,6 +1,7 @@
 // Whatever happens to a save, its path holds the old data or the new.
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <filesystem>
@@ -209,6 +210,24 @@ TEST(SaveTest, ALargeLeafIsDeflatedThroughAFileEvenWithoutUnnamedFiles) {
   EXPECT_GT(mappings, 0);
   EXPECT_THAT(temp.List(), ElementsAre("data.tdz"));
   EXPECT_EQ(Must(Verify(temp / "data.tdz")).integrity(), Integrity::kOk);
+}
+
+TEST(SaveSafety, AZipSaveCanBeCancelledAfterItHasReadTheLastByte) {
+  const TempDir temp;
+  const Tensor noise = Must(Tensor::Zeros(DType::kUInt64, {5 << 20}));
+  std::ranges::generate(Must(noise.AsSpan<uint64_t>()), std::mt19937_64());
+  for (const Compression compression :
+       {Compression::kNone, Compression::kDeflate}) {
+    int at_the_end = 0;
+    const auto cancel_late = [&](int64_t done, int64_t total) {
+      return done == total && ++at_the_end > 1 ? absl::CancelledError()
+                                               : absl::OkStatus();
+    };
+    EXPECT_EQ(Save(Dict({}, {{"x", noise}}), temp / "data.npz",
+                   {.compression = compression, .progress = cancel_late}),
+              absl::CancelledError());
+    EXPECT_THAT(temp.List(), IsEmpty());
+  }
 }
 
 }  // namespace

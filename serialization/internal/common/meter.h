@@ -25,6 +25,10 @@ class Meter {
     return (*progress_)(done_, total_);
   }
 
+  // Repeats the last report, so that the caller can cancel a long step that
+  // writes nothing.
+  absl::Status Repeat() { return Advance(0); }
+
  private:
   const Progress* const progress_;
   const int64_t total_;

@@ -7,16 +7,20 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/synchronization/notification.h"
+#include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "libdeflate.h"
 #include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
+#include "tdict/base/internal/threads/thread.h"
 #include "tdict/base/internal/threads/thread_pool.h"
 #include "tdict/memmap/internal/mapping.h"
 #include "tdict/serialization/internal/common/blob.h"
@@ -69,6 +73,44 @@ struct Deflated {
   uint32_t crc32 = 0;
 };
 
+absl::StatusOr<Deflated> Compress(const Storage& input, const Storage& output) {
+  constexpr int kLevel = 6;
+  const std::unique_ptr<libdeflate_compressor,
+                        decltype(&libdeflate_free_compressor)>
+      deflater(libdeflate_alloc_compressor(kLevel), libdeflate_free_compressor);
+  if (deflater == nullptr) return Exhausted("there is no memory to deflate");
+  const absl::Span<const std::byte> plain = input.bytes();
+  TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> packed,
+                         output.MutableBytes());
+  return Deflated{.buffer = output,
+                  .size = static_cast<int64_t>(libdeflate_deflate_compress(
+                      deflater.get(), plain.data(), plain.size(), packed.data(),
+                      packed.size())),
+                  .crc32 = libdeflate_crc32(0, plain.data(), plain.size())};
+}
+
+// libdeflate cannot be stopped. So it runs on a thread that owns all it uses,
+// and a cancelled save leaves that thread to finish alone.
+absl::StatusOr<Deflated> CompressUnlessCancelled(const Storage& input,
+                                                 const Storage& output,
+                                                 Meter& meter) {
+  struct Job {
+    absl::StatusOr<Deflated> result;
+    absl::Notification done;
+  };
+  const auto job = std::make_shared<Job>();
+  const absl::Status started = Thread::StartDetached([job, input, output] {
+    job->result = Compress(input, output);
+    job->done.Notify();
+  });
+  if (!started.ok()) return Compress(input, output);
+  while (true) {
+    TDICT_RETURN_IF_ERROR(meter.Repeat());
+    if (job->done.WaitForNotificationWithTimeout(absl::Milliseconds(50)))
+      return std::move(job->result);
+  }
+}
+
 absl::StatusOr<Deflated> Deflate(Blob& blob, const File& target, bool checksums,
                                  Meter& meter) {
   TDICT_ASSIGN_OR_RETURN(const Storage input, Scratch(blob.size, target));
@@ -81,23 +123,14 @@ absl::StatusOr<Deflated> Deflate(Blob& blob, const File& target, bool checksums,
                     plain.begin() + chunk.offset);
         return absl::OkStatus();
       }));
-  constexpr int kLevel = 6;
-  const std::unique_ptr<libdeflate_compressor,
-                        decltype(&libdeflate_free_compressor)>
-      deflater(libdeflate_alloc_compressor(kLevel), libdeflate_free_compressor);
-  if (deflater == nullptr) return Exhausted("there is no memory to deflate");
-  Deflated result{.crc32 = libdeflate_crc32(0, plain.data(), plain.size())};
   TDICT_ASSIGN_OR_RETURN(
-      result.buffer,
-      Scratch(static_cast<int64_t>(libdeflate_deflate_compress_bound(
-                  deflater.get(), plain.size())),
+      const Storage output,
+      Scratch(static_cast<int64_t>(
+                  libdeflate_deflate_compress_bound(nullptr, plain.size())),
               target));
-  TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> packed,
-                         result.buffer.MutableBytes());
-  result.size = static_cast<int64_t>(
-      libdeflate_deflate_compress(deflater.get(), plain.data(), plain.size(),
-                                  packed.data(), packed.size()));
-  return result;
+  return blob.size > kDeflateGroupBytes
+             ? CompressUnlessCancelled(input, output, meter)
+             : Compress(input, output);
 }
 
 }  // namespace
@@ -132,6 +165,8 @@ absl::Status ZipWriter::AddStored(absl::Span<const std::string> names,
           absl::MakeSpan(buffer).subspan(0, blobs[i].size - done);
       TDICT_RETURN_IF_ERROR(file_.ReadAt(blobs[i].offset + done, part));
       crcs[i] = libdeflate_crc32(crcs[i], part.data(), part.size());
+      if (done > 0 && done % kDeflateGroupBytes == 0)
+        TDICT_RETURN_IF_ERROR(meter_.Repeat());
     }
     return absl::OkStatus();
   }));
