@@ -6,10 +6,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <iterator>
 #include <memory>
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -237,16 +239,17 @@ int64_t ReplayBuffer::size() const { return std::min(next_id(), capacity()); }
 int64_t ReplayBuffer::next_id() const { return state_->control->Ids().end; }
 
 absl::Status ReplayBuffer::Append(const TensorDict& rows) const {
-  return AppendRows(rows, nullptr);
+  return Append(rows, AppendOptions());
 }
 
 absl::Status ReplayBuffer::Append(const TensorDict& rows,
                                   Trajectory& trajectory) const {
-  return AppendRows(rows, &trajectory);
+  return Append(rows, AppendOptions{.trajectory = &trajectory});
 }
 
-absl::Status ReplayBuffer::AppendRows(const TensorDict& rows,
-                                      Trajectory* trajectory) const {
+absl::Status ReplayBuffer::Append(const TensorDict& rows,
+                                  const AppendOptions& options) const {
+  const auto& [trajectory, ids] = options;
   if (!state_->writable)
     return internal::Precondition(
         "cannot append: the replay buffer is read-only");
@@ -257,6 +260,9 @@ absl::Status ReplayBuffer::AppendRows(const TensorDict& rows,
   const auto source =
       state_->layout.Check(rows, batch_size.first(several ? 1 : 0));
   if (!source.ok()) return Annotate(source.status(), "cannot append");
+  if (!ids.empty() && std::ssize(ids) != count)
+    return Invalid("cannot append: there are ", count, " rows, but room for ",
+                   ids.size(), " ids");
   TDICT_RETURN_IF_ERROR(control.Admit(count));
 
   for (int64_t i = 0; i < count; ++i) {
@@ -268,8 +274,33 @@ absl::Status ReplayBuffer::AppendRows(const TensorDict& rows,
                          several ? std::optional(i) : std::nullopt);
     control.Commit(ticket);
     if (trajectory != nullptr) trajectory->last_id = ticket.id;
+    if (!ids.empty()) ids[i] = ticket.id;
   }
   return control.Announce();
+}
+
+absl::StatusOr<TensorDict> ReplayBuffer::Gather(
+    absl::Span<const int64_t> ids) const {
+  const ReplayControl& control = *state_->control;
+  const auto absent = [](int64_t id) {
+    return internal::NotFound("the replay buffer holds no row with id ", id);
+  };
+  const int64_t end = next_id();
+  for (const int64_t id : ids) {
+    if (id < 0 || id >= end || !control.Holds(control.TicketOf(id)))
+      return absent(id);
+  }
+  std::vector<int64_t> slots;
+  slots.reserve(ids.size());
+  for (const int64_t id : ids) slots.push_back(control.TicketOf(id).slot);
+  TDICT_ASSIGN_OR_RETURN(TensorDict rows,
+                         state_->layout.Allocate({std::ssize(ids)}));
+  state_->layout.Read(slots, rows, 0);
+  const int64_t intact = control.OldestIntact();
+  for (const int64_t id : ids) {
+    if (id < intact) return absent(id);
+  }
+  return rows;
 }
 
 absl::StatusOr<ReplayBatch> ReplayBuffer::Sample(int64_t count,

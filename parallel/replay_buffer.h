@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "absl/types/span.h"
 #include "tdict/memmap/map_options.h"
 #include "tdict/tensordict/schema.h"
 #include "tdict/tensordict/tensordict.h"
@@ -51,6 +52,13 @@ struct ReplayBatch {
 struct Trajectory {
   // The id of the latest step. Append() updates it.
   std::optional<int64_t> last_id;
+};
+
+struct AppendOptions {
+  // If set, the rows are recorded as the next steps of this trajectory.
+  Trajectory* trajectory = nullptr;
+  // If not empty, receives the id of each row, and must have that length.
+  absl::Span<int64_t> ids;
 };
 
 // A reader's position in the order of appending, for Read() and Wait().
@@ -123,6 +131,14 @@ class ReplayBuffer {
   // next steps of `trajectory`, so that SampleWindows() can find them.
   absl::Status Append(const TensorDict& rows, Trajectory& trajectory) const;
 
+  // Appends `rows` under the rules of Append(rows), and can report their ids.
+  absl::Status Append(const TensorDict& rows,
+                      const AppendOptions& options) const;
+
+  // Copies the rows with these ids, in that order. Returns NotFound if one has
+  // been overwritten, or is not written yet.
+  absl::StatusOr<TensorDict> Gather(absl::Span<const int64_t> ids) const;
+
   // Copies `count` rows, drawn uniformly with replacement. The same seed gives
   // the same rows as long as nothing is appended. Returns FailedPrecondition if
   // the buffer has no rows yet.
@@ -160,8 +176,6 @@ class ReplayBuffer {
 
   explicit ReplayBuffer(std::shared_ptr<const State> state)
       : state_(std::move(state)) {}
-
-  absl::Status AppendRows(const TensorDict& rows, Trajectory* trajectory) const;
 
   std::shared_ptr<const State> state_;
 };

@@ -20,23 +20,9 @@ using internal::Invalid;
 static_assert(DLPACK_MAJOR_VERSION == 1 && DLPACK_MINOR_VERSION >= 1,
               "tdict needs the float8 codes of DLPack 1.1");
 
-DLDataType ToDLType(DType given) {
-  const DType dtype = Carrier(given);
-  DLDataTypeCode code = dtype >= DType::kInt8 ? kDLInt : kDLUInt;
-  if (IsFloating(dtype)) code = kDLFloat;
-  if (IsComplex(dtype)) code = kDLComplex;
-  if (dtype == DType::kBool) code = kDLBool;
-  if (dtype == DType::kBFloat16) code = kDLBfloat;
-  if (dtype == DType::kFloat8E4M3FN) code = kDLFloat8_e4m3fn;
-  if (dtype == DType::kFloat8E5M2) code = kDLFloat8_e5m2;
-  return {.code = static_cast<uint8_t>(code),
-          .bits = static_cast<uint8_t>(8 * ElementSize(dtype)),
-          .lanes = 1};
-}
-
 absl::StatusOr<DType> FromDLType(DLDataType type) {
   for (const DType dtype : AllDTypes()) {
-    const DLDataType known = ToDLType(dtype);
+    const DLDataType known = internal::ToDLType(dtype);
     if (known.code == type.code && known.bits == type.bits && type.lanes == 1)
       return dtype;
   }
@@ -63,7 +49,7 @@ Managed* Export(const Tensor& tensor) {
           tensor.numel() == 0 ? nullptr : const_cast<std::byte*>(tensor.data()),
       .device = {.device_type = kDLCPU, .device_id = 0},
       .ndim = tensor.rank(),
-      .dtype = ToDLType(tensor.dtype()),
+      .dtype = internal::ToDLType(tensor.dtype()),
       .shape = const_cast<int64_t*>(holder->tensor.shape().data()),
       .strides = const_cast<int64_t*>(holder->tensor.strides().data()),
       .byte_offset = 0,
@@ -149,6 +135,20 @@ absl::StatusOr<Tensor> FromDLPack(DLManagedTensorVersioned* managed) {
 absl::StatusOr<Tensor> FromDLPack(DLManagedTensor* managed) {
   if (managed == nullptr) return Invalid("the DLPack tensor is null");
   return Import(managed->dl_tensor, /*read_only=*/false, Own(managed));
+}
+
+DLDataType internal::ToDLType(DType given) {
+  const DType dtype = Carrier(given);
+  DLDataTypeCode code = dtype >= DType::kInt8 ? kDLInt : kDLUInt;
+  if (IsFloating(dtype)) code = kDLFloat;
+  if (IsComplex(dtype)) code = kDLComplex;
+  if (dtype == DType::kBool) code = kDLBool;
+  if (dtype == DType::kBFloat16) code = kDLBfloat;
+  if (dtype == DType::kFloat8E4M3FN) code = kDLFloat8_e4m3fn;
+  if (dtype == DType::kFloat8E5M2) code = kDLFloat8_e5m2;
+  return {.code = static_cast<uint8_t>(code),
+          .bits = static_cast<uint8_t>(8 * ElementSize(dtype)),
+          .lanes = 1};
 }
 
 }  // namespace tdict

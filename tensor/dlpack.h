@@ -33,6 +33,13 @@ absl::StatusOr<Tensor> FromDLPack(DLManagedTensorVersioned* managed);
 // last view is destroyed, or at once on an error.
 absl::StatusOr<Tensor> FromDLPack(DLManagedTensor* managed);
 
+namespace internal {
+
+// DLPack's description of a dtype.
+DLDataType ToDLType(DType given);
+
+}  // namespace internal
+
 }  // namespace tdict
 
 #endif  // TDICT_TENSOR_DLPACK_H_

@@ -162,6 +162,16 @@ const FormatRow& RowOf(Format format) {
   return *std::ranges::find(kFormats, format, &FormatRow::format);
 }
 
+absl::StatusOr<Format> FormatNamed(std::string_view name) {
+  std::vector<std::string_view> known;
+  for (const FormatRow& row : kFormats) {
+    if (row.name == name) return row.format;
+    known.push_back(row.name);
+  }
+  return Invalid("there is no format ", Quote(name), "; choose from ",
+                 absl::StrJoin(known, ", "));
+}
+
 absl::StatusOr<const FormatRow*> DetectRow(const std::filesystem::path& path) {
   TDICT_ASSIGN_OR_RETURN(const Candidate candidate, Candidate::At(path));
   for (const FormatRow& row : kFormats) {

@@ -54,6 +54,9 @@ absl::Span<const FormatRow> Formats();
 // The row of a value of the enumeration.
 const FormatRow& RowOf(Format format);
 
+// The format that FormatName() calls `name`. The error lists the names.
+absl::StatusOr<Format> FormatNamed(std::string_view name);
+
 // The row of the format of what is at `path`.
 absl::StatusOr<const FormatRow*> DetectRow(const std::filesystem::path& path);
 

@@ -202,4 +202,20 @@ absl::StatusOr<Storage> LoadHandler(const Handler& handler, Access access) {
   return Storage(std::move(mapping));
 }
 
+absl::StatusOr<Storage> MapAgainPrivately(const Mapping& mapping) {
+  if (mapping.handler)
+    return LoadHandler(*mapping.handler, Access::kCopyOnWrite);
+  TDICT_ASSIGN_OR_RETURN(const File file, File::Open(mapping.path, O_RDONLY));
+  TDICT_ASSIGN_OR_RETURN(const FileInfo info, file.Stat());
+  // The mapping keeps its inode in use, so no other file can have that number.
+  if (info.id != mapping.file)
+    return Precondition(Printable(mapping.path), " was replaced");
+  auto again = std::make_shared<Mapping>(Access::kCopyOnWrite);
+  if (const int error = MapInto(*again, file.fd(), mapping.size))
+    return ErrnoError(error, "map", mapping.path);
+  again->file = info.id;
+  again->path = mapping.path;
+  return Storage(std::move(again));
+}
+
 }  // namespace tdict::internal

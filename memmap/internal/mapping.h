@@ -57,6 +57,10 @@ absl::StatusOr<Storage> LoadFile(const File& file, const FileInfo& info,
 absl::StatusOr<Storage> LoadFile(const std::filesystem::path& path,
                                  const MapOptions& options);
 
+// Maps the bytes of a shared mapping once more, copy-on-write. An error if its
+// path no longer names its file.
+absl::StatusOr<Storage> MapAgainPrivately(const Mapping& mapping);
+
 // A copy-on-write result does not keep the descriptor.
 absl::StatusOr<Storage> LoadHandler(const Handler& handler, Access access);
 

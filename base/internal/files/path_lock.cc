@@ -58,6 +58,12 @@ bool IsHeld(const std::string& work) { return Probe(work, LOCK_SH | LOCK_NB); }
 
 }  // namespace
 
+bool PathLock::IsTaken(const fs::path& path) {
+  const absl::StatusOr<std::string> target = ResolvedPath(path);
+  return target.ok() &&
+         (IsHeld(BesidePath(*target)) || IsHeld(InsidePath(*target)));
+}
+
 std::string PathLock::BesidePath(const fs::path& target) {
   std::string name = target.filename().string();
   constexpr size_t kLongest = NAME_MAX - 32;

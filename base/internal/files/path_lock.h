@@ -54,6 +54,9 @@ class PathLock {
   static std::optional<PathLock> TakeIfPossible(
       const std::filesystem::path& path);
 
+  // Whether someone has the turn for `path` now, so that Take() would wait.
+  static bool IsTaken(const std::filesystem::path& path);
+
   static bool IsWorkDirectory(std::string_view name) {
     return name.ends_with(kSuffix);
   }

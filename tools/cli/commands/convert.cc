@@ -26,14 +26,7 @@ namespace {
 absl::StatusOr<Format> ChooseFormat(const Arguments& arguments,
                                     const std::filesystem::path& target) {
   const std::optional<std::string_view> name = arguments.Last("format");
-  if (!name) return FormatOfName(target);
-  std::string known;
-  for (const internal::FormatRow& row : internal::Formats()) {
-    if (row.name == *name) return row.format;
-    absl::StrAppend(&known, known.empty() ? "" : ", ", row.name);
-  }
-  return internal::Invalid("there is no format ", internal::Quote(*name),
-                           "; choose from ", known);
+  return name ? internal::FormatNamed(*name) : FormatOfName(target);
 }
 
 absl::Status SaveWithProgress(const TensorDict& dict,
