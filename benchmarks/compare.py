@@ -12,15 +12,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import chart, peers, shape_peers
+from benchmarks import chart, peers, python_workloads, shape_peers
 from benchmarks.datasets import Datasets
 from benchmarks.timing import Peer, median_microseconds
 
 
 @dataclass(frozen=True)
 class Workload:
-    # Ours is the benchmark of the same id in PROGRAM_benchmark.
-    program: str
+    # Ours is the benchmark of the same id in PROGRAM_benchmark, or else the first of `peers`.
+    program: str | None
     peers: Callable[[Datasets], Iterator[Peer]]
     # How many times faster than the fastest peer tdict is meant to be.
     goal: float
@@ -46,6 +46,13 @@ WORKLOADS = {
     "h5_pixels": Workload("h5", partial(peers.sample_h5, "pixels", False), 8),
     "h5_vector_gzip": Workload("h5", partial(peers.sample_h5, "vector", True), 3.5),
     "h5_pixels_gzip": Workload("h5", partial(peers.sample_h5, "pixels", True), 4),
+    "py_sample_numpy": Workload(None, partial(python_workloads.sample, "NumPy take"), 1.4),
+    "py_sample_tensordict": Workload(None, partial(python_workloads.sample, "tensordict"), 3.5),
+    "py_h5_vector": Workload(None, python_workloads.sample_h5, 120),
+    "py_loader": Workload(None, python_workloads.loader, 6),
+    "py_replay_sample": Workload(None, python_workloads.replay_sample, 4.5),
+    "py_replay_append": Workload(None, python_workloads.replay_append, 30),
+    "py_handoff": Workload(None, python_workloads.handoff, 6),
     # In these, the aim is only that no peer wins.
     "loader": Workload("training", peers.loader, 1),
     "sample_1": Workload("shapes", partial(peers.sample, "vector", batch=1), 1),
@@ -86,8 +93,11 @@ def compare(name: str, datasets: Datasets) -> dict[str, Any]:
     workload = WORKLOADS[name]
     # The peers go first, and so make the files that both sides read.
     times = {peer.name: median_microseconds(peer) for peer in workload.peers(datasets)}
+    if workload.program is None:
+        ours = times.pop("tdict")
+    else:
+        ours = time_ours(workload.program, name, workload.repetitions, datasets.root)
     fastest = min(times, key=times.__getitem__)
-    ours = time_ours(workload.program, name, workload.repetitions, datasets.root)
     result = {
         "ours_us": ours,
         "peer": fastest,
@@ -95,7 +105,7 @@ def compare(name: str, datasets: Datasets) -> dict[str, Any]:
         "ratio": times[fastest] / ours,
         "peers_us": times,
     }
-    if name.startswith("save_"):
+    if workload.program and name.startswith("save_"):
         result["defaults_us"] = time_ours(workload.program, f"{name}_defaults", 3, datasets.root)
     return result
 

@@ -17,12 +17,12 @@ import tensordict
 from benchmarks.datasets import Datasets, Leaves, random_leaves
 from benchmarks.timing import Peer
 
-_BATCH = 256
+BATCH = 256
 _THREADS = (0, 2)
 _SIZES = {"large": (8, 128 << 20), "many": (2000, 4096)}
 
 
-def _holds_rows(arrays: Leaves, rows: Any, found: Any) -> bool:
+def holds_rows(arrays: Leaves, rows: Any, found: Any) -> bool:
     # tensordict drops the dimension of a batch of one.
     return all(
         np.array_equal(np.squeeze(found[key]), np.squeeze(values[rows]))
@@ -73,7 +73,7 @@ def handoff(size: int, _: Datasets) -> Iterator[Peer]:
     receiver.join()
 
 
-def sample(name: str, datasets: Datasets, batch: int = _BATCH) -> Iterator[Peer]:
+def sample(name: str, datasets: Datasets, batch: int = BATCH) -> Iterator[Peer]:
     arrays = datasets.arrays(name)
     data = _load(datasets, name)
     # As on our side, no timed sample waits for a page to be mapped.
@@ -81,7 +81,7 @@ def sample(name: str, datasets: Datasets, batch: int = _BATCH) -> Iterator[Peer]
         values.max()
         data[key].numpy().max()
     draw = partial(np.random.default_rng(0).integers, 0, len(data), batch)
-    check = partial(_holds_rows, arrays)
+    check = partial(holds_rows, arrays)
 
     def take(rows: np.ndarray) -> Leaves:
         return {key: values.take(rows, axis=0) for key, values in arrays.items()}
@@ -100,14 +100,14 @@ def row_write(datasets: Datasets) -> Iterator[Peer]:
     yield Peer(
         "tensordict",
         lambda position: data.__setitem__(position, row),
-        lambda position, _: _holds_rows(arrays, 0, data[position]),
+        lambda position, _: holds_rows(arrays, 0, data[position]),
         positions.__next__,
     )
     _free(path)
 
 
 def row_view(datasets: Datasets) -> Iterator[Peer]:
-    check = partial(_holds_rows, datasets.arrays("vector"))
+    check = partial(holds_rows, datasets.arrays("vector"))
     yield Peer(
         "tensordict", _load(datasets, "vector").__getitem__, check, itertools.count().__next__
     )
@@ -115,12 +115,12 @@ def row_view(datasets: Datasets) -> Iterator[Peer]:
 
 def stack(datasets: Datasets) -> Iterator[Peer]:
     data = _load(datasets, "vector")
-    rows = [data[i].clone() for i in range(_BATCH)]
+    rows = [data[i].clone() for i in range(BATCH)]
     arrays = datasets.arrays("vector")
     yield Peer(
         "tensordict",
         torch.stack,
-        lambda _, found: _holds_rows(arrays, slice(_BATCH), found),
+        lambda _, found: holds_rows(arrays, slice(BATCH), found),
         lambda: rows,
     )
 
@@ -134,12 +134,12 @@ def loader(datasets: Datasets) -> Iterator[Peer]:
     for workers in _THREADS:
         # The dict gathers a whole batch at once, so there is nothing left to collate.
         epoch = torch.utils.data.DataLoader(
-            data, _BATCH, shuffle=True, num_workers=workers, collate_fn=lambda batch: batch
+            data, BATCH, shuffle=True, num_workers=workers, collate_fn=lambda batch: batch
         )
         yield Peer(
             f"DataLoader, {workers} workers",
             next,
-            lambda _, found: _holds_rows(arrays, found["position"].numpy(), found),
+            lambda _, found: holds_rows(arrays, found["position"].numpy(), found),
             partial(iter, itertools.chain.from_iterable(itertools.repeat(epoch))),
         )
 
@@ -208,13 +208,13 @@ def open_many(form: str, datasets: Datasets) -> Iterator[Peer]:
 
 def sample_h5(name: str, gzip: bool, datasets: Datasets) -> Iterator[Peer]:
     arrays = datasets.arrays(name)
-    check = partial(_holds_rows, arrays)
+    check = partial(holds_rows, arrays)
     count = len(arrays["done",])
     random = np.random.default_rng(0)
 
     def draw() -> np.ndarray:
         """h5py takes only sorted rows without repeats."""
-        return np.sort(random.choice(count, _BATCH, replace=False))
+        return np.sort(random.choice(count, BATCH, replace=False))
 
     with h5py.File(datasets.h5(name, gzip)) as file:
         stored = {key: file["/".join(key)] for key in arrays}

@@ -9,22 +9,22 @@ import time
 from pathlib import Path
 
 import numpy as np
+import tdict
 import torch
 
-from examples.replay_reader import ReplayReader
-from tensordict import TensorDict
 
-
-def count_torn(rows: TensorDict) -> int:
+def count_torn(rows: tdict.Dict) -> int:
     keys = ["obs", "action", ("next", "obs"), ("next", "reward")]
     words = torch.cat([rows[key] for key in keys], dim=1).view(torch.int32).numpy()
     return int((np.bitwise_xor.reduce(words, axis=1) != rows["check"].numpy()).sum())
 
 
-def open_when_filled(path: Path) -> ReplayReader:
+def open_when_filled(path: Path) -> tdict.ReplayBuffer:
     for _ in range(600):
-        if path.exists() and (reader := ReplayReader(path)).next_id() >= 1000:
-            return reader
+        if path.exists():
+            buffer = tdict.ReplayBuffer.open(path, framework="torch")
+            if len(buffer) >= 1000:
+                return buffer
         time.sleep(0.1)
     raise SystemExit(f"no actors are filling {path}")
 
@@ -34,19 +34,16 @@ def main() -> None:
     parser.add_argument("directory", type=Path)
     parser.add_argument("--steps", type=int, default=1000)
     arguments = parser.parse_args()
-    reader = open_when_filled(os.environ.get("BUILD_WORKING_DIRECTORY", ".") / arguments.directory)
+    buffer = open_when_filled(os.environ.get("BUILD_WORKING_DIRECTORY", ".") / arguments.directory)
 
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    random = np.random.default_rng(0)
     model = torch.nn.Sequential(torch.nn.Linear(4, 32), torch.nn.Tanh(), torch.nn.Linear(32, 3))
     optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    first_id, sampled, torn = reader.next_id(), 0, 0
+    first_id, sampled, torn = buffer.next_id, 0, 0
     losses: list[float] = []
     while len(losses) < arguments.steps:
-        rows = reader.sample(256, random)
-        if len(rows) == 0:
-            continue
+        rows = buffer.sample(256)
         sampled += len(rows)
         torn += count_torn(rows)
         change = model(torch.cat([rows["obs"], rows["action"]], dim=1))
@@ -56,7 +53,7 @@ def main() -> None:
         optimizer.step()
         losses.append(loss.item())
 
-    print(f"sampled {sampled} rows while {reader.next_id() - first_id} were appended; {torn} torn")
+    print(f"sampled {sampled} rows while {buffer.next_id - first_id} were appended; {torn} torn")
     print(f"the loss went from {losses[0]:.5f} to {losses[-1]:.5f}")
     raise SystemExit(torn > 0)
 

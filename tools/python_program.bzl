@@ -5,7 +5,12 @@ _LAUNCHER = """#!/usr/bin/env bash
 set -euo pipefail
 root=${{BUILD_WORKSPACE_DIRECTORY:?run this with: tools/bazel run {label}}}
 python=$("$root/tools/environment" python)/bin/python
-PYTHONPATH=$PWD exec "$python" -B -s -P -m {module} "$@"
+PYTHONPATH=$PWD/python:$PWD
+for overlay in {overlays}; do
+  PYTHONPATH=$("$root/tools/environment" "$overlay"):$PYTHONPATH
+done
+export PYTHONPATH
+exec "$python" -B -s -P -m {module} "$@"
 """
 
 def _python_program_impl(ctx):
@@ -15,6 +20,7 @@ def _python_program_impl(ctx):
         _LAUNCHER.format(
             label = "//%s:%s" % (ctx.label.package, ctx.label.name),
             module = ctx.attr.module,
+            overlays = " ".join(ctx.attr.overlays),
         ),
         is_executable = True,
     )
@@ -25,6 +31,7 @@ python_program = rule(
     attrs = {
         "data": attr.label_list(allow_files = True, doc = "Its modules, and the programs that it runs."),
         "module": attr.string(mandatory = True, doc = "The dotted name of the one to run."),
+        "overlays": attr.string_list(doc = "Environments to lay over the `python` one."),
     },
     executable = True,
 )

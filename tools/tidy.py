@@ -54,7 +54,7 @@ def headers_for(source: Path) -> str:
 class Tidy:
     """Checks files, with the include tree and precompiled headers in `scratch`."""
 
-    def __init__(self, lint: Path, build: Path, scratch: Path) -> None:
+    def __init__(self, lint: Path, build: Path, binding: Path, scratch: Path) -> None:
         self._lint = lint
         self._build = build
         self._scratch = scratch
@@ -71,6 +71,8 @@ class Tidy:
             f"-I{self._tree}",
             f"-isystem{self._generated}",
             f"-isystem{build}/include",
+            f"-isystem{binding}/include/python3.11",
+            f"-isystem{binding}/lib/python3.11/site-packages/nanobind/include",
         ]
 
     def generate(self, proto: Path) -> None:
@@ -112,13 +114,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--lint", type=Path, required=True, help="the lint environment")
     parser.add_argument("--build", type=Path, required=True, help="the build environment")
+    parser.add_argument("--binding", type=Path, required=True, help="the binding environment")
     parser.add_argument("--cache", type=Path, required=True, help="where passes are recorded")
     parser.add_argument("sources", type=Path, nargs="+")
     options = parser.parse_args()
 
     passes = options.cache / "clang-tidy"
     passes.mkdir(parents=True, exist_ok=True)
-    environments = f"{options.lint.name} {options.build.name}"
+    environments = f"{options.lint.name} {options.build.name} {options.binding.name}"
     stamps = {source: passes / fingerprint(source, environments) for source in options.sources}
     # Largest first, so that no core is left alone with a long file at the end.
     stale = sorted((s for s in stamps if not stamps[s].exists()), key=lambda s: -s.stat().st_size)
@@ -126,7 +129,7 @@ def main() -> int:
 
     cores = len(os.sched_getaffinity(0))
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(cores) as pool:
-        tidy = Tidy(options.lint, options.build, Path(scratch))
+        tidy = Tidy(options.lint, options.build, options.binding, Path(scratch))
         for proto in {path for s in stale for path in inputs(s) if path.suffix == ".proto"}:
             tidy.generate(proto)
         list(pool.map(tidy.precompile, {headers_for(source) for source in stale}))

@@ -6,26 +6,16 @@ import subprocess
 import unittest
 from pathlib import Path
 
-from tests.hosts.support import ARCHIVES, PREFIX, SOURCE_ARCHIVE, SourcesTest, unpack
-
-# An empty file system covers the environments, and with them Bazel's outputs.
-_HIDE = 'mount -t tmpfs none "$1" && test ! -e "$2" && shift 2 && exec env -i "$@"'
-_UNSHARE = ["unshare", "--map-root-user", "--mount"]
+from tests.hosts.support import ARCHIVES, PREFIX, SOURCE_ARCHIVE, WHEEL, SourcesTest, unpack
 
 
 class CommandTest(SourcesTest):
     @classmethod
     def setUpClass(cls) -> None:
         super().setUpClass()
-        (archive,) = set(ARCHIVES) - {SOURCE_ARCHIVE}
+        (archive,) = set(ARCHIVES) - {SOURCE_ARCHIVE, WHEEL}
         cls.root = unpack(archive, cls.scratch / "any place")
         cls.command = cls.root / "bin/tdict"
-
-    def hidden(self, *command) -> str:
-        if subprocess.run([*_UNSHARE, "true"], check=False).returncode != 0:
-            self.skipTest("this kernel gives no mount namespace in which to hide the environment")
-        hide = [*_UNSHARE, "sh", "-c", _HIDE, "sh", PREFIX.parent, PREFIX]
-        return subprocess.check_output([*hide, *command], cwd=self.scratch, text=True)
 
     def test_reads_files_with_the_build_environment_hidden(self) -> None:
         link = self.scratch / "tdict"

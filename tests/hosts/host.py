@@ -3,7 +3,6 @@
 import json
 import re
 import shutil
-import subprocess
 
 from tests.hosts import libraries, manual
 from tests.hosts.support import SOURCE_ARCHIVE, SourcesTest, layers, public_headers, write
@@ -14,7 +13,6 @@ ALONE = "--output_groups=compilation_outputs"
 # Only to save time. The headers and the manual are compiled without it.
 _QUICKLY = "--@tdict//tools:precompile_headers"
 _STRICT = 'copts = ["-Wall", "-Wextra", "-Werror"]'
-_GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
 
 
 class Host(SourcesTest):
@@ -39,9 +37,7 @@ class Host(SourcesTest):
 
     @classmethod
     def _commit_sources(cls) -> None:
-        for arguments in ["init -q", "add -f .", "commit -qm sources", "rev-parse HEAD"]:
-            output = subprocess.check_output([*_GIT, *arguments.split()], cwd=cls.sources)
-        cls.git = f'remote = "{cls.sources.as_uri()}", commit = "{output.decode().strip()}"'
+        cls.git = f'remote = "{cls.sources.as_uri()}", commit = "{cls.commit(cls.sources)}"'
         cls.archive = f'urls = ["{SOURCE_ARCHIVE.as_uri()}"], strip_prefix = "{cls.sources.name}"'
 
     @classmethod

@@ -7,6 +7,9 @@ export TDICT_ARCHIVES="{archives}" PYTHONPATH=$PWD
 exec "$TDICT_LINT/bin/python" -B -s -P "{script}" -v ${{TESTBRIDGE_TEST_ONLY:+-k "$TESTBRIDGE_TEST_ONLY"}} "$@"
 """
 
+# What tells pip how to reach a package index.
+_FOR_PIP = ["HOME", "PIP_CERT", "PIP_INDEX_URL", "REQUESTS_CA_BUNDLE", "SSL_CERT_FILE", "https_proxy"]
+
 def _script_test_impl(ctx):
     launcher = ctx.actions.declare_file(ctx.label.name + ".sh")
     ctx.actions.write(
@@ -22,7 +25,7 @@ def _script_test_impl(ctx):
             executable = launcher,
             runfiles = ctx.runfiles(files = [ctx.file.src] + ctx.files.modules + ctx.files.archives),
         ),
-        RunEnvironmentInfo(inherited_environment = ["TDICT_LINT", "TDICT_PREFIX"]),
+        RunEnvironmentInfo(inherited_environment = ["TDICT_LINT", "TDICT_PREFIX"] + _FOR_PIP),
     ]
 
 _script_test = rule(

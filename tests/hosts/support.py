@@ -12,6 +12,12 @@ from pathlib import Path
 PREFIX = Path(os.environ["TDICT_PREFIX"])
 ARCHIVES = [Path(name).resolve() for name in os.environ["TDICT_ARCHIVES"].split()]
 SOURCE_ARCHIVE = next(path for path in ARCHIVES if "linux" not in path.name)
+WHEEL = next((path for path in ARCHIVES if path.suffix == ".whl"), None)
+
+# An empty file system covers the build environment, and with it Bazel's outputs.
+_HIDE = 'mount -t tmpfs none "$1" && test ! -e "$1/lib" && shift && exec env -i "$@"'
+_UNSHARE = ["unshare", "--map-root-user", "--mount"]
+_GIT = ["git", "-c", "user.name=test", "-c", "user.email=test@localhost"]
 
 
 def unpack(archive: Path, directory: Path) -> Path:
@@ -100,6 +106,22 @@ class SourcesTest(unittest.TestCase):
         cls.sources = unpack(SOURCE_ARCHIVE, cls.scratch)
         # tools/bazel leaves a file in the environment for each place that it runs from.
         cls.addClassCleanup(cls._forget_sources)
+
+    variables = os.environ | {"TDICT_CACHE": str(PREFIX.parent)}
+
+    def hidden(self, *command) -> str:
+        """The output of a command that cannot see the build environment."""
+        if subprocess.run([*_UNSHARE, "true"], check=False).returncode != 0:
+            self.skipTest("this kernel gives no mount namespace in which to hide the environment")
+        hide = [*_UNSHARE, "sh", "-c", _HIDE, "sh", PREFIX]
+        return subprocess.check_output([*hide, *command], cwd=self.scratch, text=True)
+
+    @staticmethod
+    def commit(directory: Path) -> str:
+        """Makes `directory` a git repository, and returns its one commit."""
+        for arguments in ["init -q", "add -f .", "commit -qm sources", "rev-parse HEAD"]:
+            output = subprocess.check_output([*_GIT, *arguments.split()], cwd=directory)
+        return output.decode().strip()
 
     @classmethod
     def start(cls, workspace: Path, **options) -> Bazel:

@@ -3,7 +3,7 @@
 _LAUNCHER = """#!/usr/bin/env bash
 set -euo pipefail
 hint="run this test with: tools/bazel test --config=python"
-export PYTHONPATH="{overlay}$PWD"
+export PYTHONPATH="{overlay}${{TDICT_PYTHON_RUNTIME:?$hint}}:$PWD/python:$PWD"
 # Each test has one core, and a peer that forks must not hold OpenMP's threads.
 export OMP_NUM_THREADS=1
 exec "${{TDICT_PYTHON:?$hint}}/bin/python" -B -s -P "{script}" "$@"
@@ -26,7 +26,7 @@ def _unittest_test_impl(ctx):
             runfiles = runfiles.merge_all([d[DefaultInfo].default_runfiles for d in ctx.attr.data]),
         ),
         # Read when the test runs, so that building it needs no Python.
-        RunEnvironmentInfo(inherited_environment = ["TDICT_PYTHON", "TDICT_PYTHON_CURRENT"]),
+        RunEnvironmentInfo(inherited_environment = ["TDICT_PYTHON", "TDICT_PYTHON_CURRENT", "TDICT_PYTHON_RUNTIME"]),
     ]
 
 _unittest_test = rule(

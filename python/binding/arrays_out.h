@@ -1,0 +1,21 @@
+// Tensors as Python arrays.
+
+#ifndef TDICT_PYTHON_BINDING_ARRAYS_OUT_H_
+#define TDICT_PYTHON_BINDING_ARRAYS_OUT_H_
+
+#include "tdict/python/binding/errors.h"
+#include "tdict/tensor/tensor.h"
+
+namespace tdict::python {
+
+// A NumPy array over the elements of `tensor`. It is read-only unless the
+// tensor can be written.
+nb::object ToNumpy(const Tensor& tensor);
+
+// A torch tensor with the elements of `tensor`. torch has no read-only tensors
+// and no negative strides, so for those it gets elements of its own.
+nb::object ToTorch(const Tensor& tensor);
+
+}  // namespace tdict::python
+
+#endif  // TDICT_PYTHON_BINDING_ARRAYS_OUT_H_

@@ -1,0 +1,42 @@
+"""Nested dicts of arrays in shared memory, mapped files or HDF5.
+
+    data = tdict.open("runs/replay", framework="torch")
+    batch = data[-1000:][rows]
+    tdict.save(batch, "batch.h5")
+
+They pass between processes, Python or C++, without a copy, and use the files of PyTorch's
+tensordict. Importing this needs only NumPy.
+"""
+
+from tdict._channel import Channel, Listener
+from tdict._dict import Dict, concat, stack
+from tdict._files import Verification, create_h5, open, save, seal, verify
+from tdict._leaves import Nested, NonTensor, Opaque
+from tdict._loader import Loader, episode_starts
+from tdict._replay import ReplayBuffer, ReplayReader, Trajectory
+
+__all__ = [
+    "Channel",
+    "Dict",
+    "Listener",
+    "Loader",
+    "Nested",
+    "NonTensor",
+    "Opaque",
+    "ReplayBuffer",
+    "ReplayReader",
+    "Trajectory",
+    "Verification",
+    "concat",
+    "create_h5",
+    "episode_starts",
+    "open",
+    "save",
+    "seal",
+    "stack",
+    "verify",
+]
+
+# Pickles and messages then use the public names, which stay as they are.
+for _name in __all__:
+    globals()[_name].__module__ = __name__

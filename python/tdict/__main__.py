@@ -1,0 +1,17 @@
+"""Runs the `tdict` command, which is a C++ program inside the package."""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+
+def main() -> None:
+    # Python ignores these, and a program inherits that.
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
+    os.execv(Path(__file__).with_name("command"), ["tdict", *sys.argv[1:]])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,92 @@
+"""Opens, saves and checks files of every format."""
+
+import functools
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from tdict import _core
+from tdict._dict import Dict, from_entry, wrap
+from tdict._types import Framework, Key, Mode, Path, access_of, is_torch
+
+Format = Literal["memmap", "consolidated", "tdz", "hdf5", "safetensors", "npy", "npz"]
+
+
+def open(
+    path: Path | Sequence[Path], mode: Mode = "r", *, framework: Framework = "numpy", key: Key = ()
+) -> Dict | Any:
+    """Opens a file or directory in any format, and reads no array yet.
+
+    A list of paths opens as one dict of all their rows, with only a few files open at a time.
+    A .npy file gives an array.
+
+    Args:
+        mode: "r" to read, "r+" for writes that reach the file, "c" for writes that stay here.
+        framework: whether leaves come as NumPy arrays or as torch tensors.
+        key: a child to open instead of the root.
+    """
+    torch = is_torch(framework)
+    if isinstance(path, str | bytes | os.PathLike):
+        return from_entry(_core.open(path, access_of(mode), key, torch), torch)
+    paths = [os.path.abspath(each) for each in path]
+    data = wrap(_core.open_concat(paths, access_of(mode), key), torch)
+    data._recipe = (functools.partial(open, framework=framework, key=key), (paths, mode))
+    return data
+
+
+def save(
+    data: Any,
+    path: Path,
+    *,
+    format: Format | None = None,
+    overwrite: bool = False,
+    compress: bool = False,
+    sync: bool = True,
+    checksums: bool = True,
+) -> None:
+    """Saves a Dict, a TensorDict or nested dicts of arrays, atomically.
+
+    Whenever the save fails or is killed, `path` holds the old data or the new, and a reader never
+    sees a mixture. An array can be saved as .npy.
+
+    Args:
+        format: by default the extension picks it: .mmap, .tdz, .h5, .safetensors, .npy, .npz, or
+            none for the directory that tensordict's memmap() writes.
+        overwrite: whether to replace what is at `path`, and not raise FileExistsError.
+        compress: whether to deflate a .tdz, .h5 or .npz file.
+        sync: whether to wait for the disk, so that the promise holds through a power failure.
+        checksums: whether to record what verify() needs.
+    """
+    _core.save(data, path, format, overwrite, compress, sync, checksums)
+
+
+def create_h5(
+    path: Path, *, overwrite: bool = False, compress: bool = False, framework: Framework = "numpy"
+) -> Dict:
+    """Creates an HDF5 file with no rows, to fill with Dict.append()."""
+    torch = is_torch(framework)
+    return wrap(_core.create_h5(path, (0,), overwrite, compress), torch)
+
+
+@dataclass(frozen=True)
+class Verification:
+    """What verify() found. It is true if nothing differs. The key () stands for the metadata."""
+
+    #: The leaves that differ from their checksums.
+    differing: list[Key]
+    #: The leaves that have no checksum, or one from before a write in place.
+    unchecked: list[Key]
+
+    def __bool__(self) -> bool:
+        return not self.differing
+
+
+def verify(path: Path) -> Verification:
+    """Reads all the data at `path`, and compares it with the stored checksums."""
+    return Verification(*_core.verify(path))
+
+
+def seal(path: Path) -> None:
+    """Records the checksums anew. Call it after writes in place, once all writers have finished."""
+    _core.seal(path)

@@ -1,0 +1,172 @@
+"""Shuffled batches of any dict."""
+
+import operator
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal
+
+import numpy as np
+
+from tdict import _core, _torch
+from tdict._dict import Dict, as_rows, wrap
+from tdict._types import Key, choose
+
+_SHUFFLES = {"none": 0, "rows": 1, "blocks": 2}
+# With other values of these, a position would stand for other rows.
+_ORDER = (
+    "rows",
+    "batch_size",
+    "shuffle",
+    "seed",
+    "block_rows",
+    "mixed_blocks",
+    "drop_last",
+    "world_size",
+)
+
+
+class Loader:
+    """Goes through the rows of a dict in batches. Each loop over it is one epoch.
+
+        for batch in tdict.Loader(data, batch_size=256, seed=7): ...
+
+    A batch is a Dict, and is a copy that stays valid for as long as it is held. The loader keeps
+    the keys that `data` has now.
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        batch_size: int = 1,
+        *,
+        shuffle: bool | Literal["blocks"] = True,
+        seed: int = 0,
+        drop_last: bool = False,
+        rank: int | None = None,
+        world_size: int | None = None,
+        window: tuple[int, int] | None = None,
+        episode_starts: Iterable[int] = (),
+        mask_key: Key | None = "mask",
+        position_key: Key | None = None,
+        prefetch: int = 2,
+        block_rows: int = 1024,
+        mixed_blocks: int = 32,
+    ) -> None:
+        """Makes a loader over a Dict, a TensorDict or a mapping of arrays.
+
+        Args:
+            shuffle: "blocks" shuffles blocks of `block_rows` rows, and mixes `mixed_blocks` of them
+                at a time. It suits data that is compressed, in many files or larger than memory.
+            seed: with the epoch, fixes the order. Every rank must use the same.
+            drop_last: whether to leave out a short last batch, so that all ranks get equally many.
+            rank, world_size: which share of each epoch this process gets. They come from
+                torch.distributed if that has been initialized, and are otherwise 0 and 1.
+            window: the numbers of steps before and after each row to give with it. Steps outside
+                the row's episode repeat its first or last one, and are false in `mask_key`.
+            episode_starts: the first row of each episode; see episode_starts(). By default, each
+                member of a concatenation is an episode, and any other dict is one.
+            position_key: a key under which each batch also has the positions of its rows.
+            prefetch: how many batches a thread prepares ahead.
+        """
+        if not isinstance(data, Dict):
+            data = wrap(as_rows(data, keep=True), _torch.is_tensordict(data))
+        own_rank, own_world_size = _place_in_the_world()
+        order = ("rows" if shuffle else "none") if isinstance(shuffle, bool) else shuffle
+        self._data = data
+        self._keys = position_key, mask_key
+        self._options: dict[str, Any] = {
+            "rows": len(data),
+            "batch_size": operator.index(batch_size),
+            "shuffle": choose("shuffle", order, _SHUFFLES),
+            "seed": operator.index(seed) % 2**64,
+            "drop_last": bool(drop_last),
+            "rank": own_rank if rank is None else operator.index(rank),
+            "world_size": own_world_size if world_size is None else operator.index(world_size),
+            "prefetch": operator.index(prefetch),
+            "block_rows": operator.index(block_rows),
+            "mixed_blocks": operator.index(mixed_blocks),
+        }
+        starts = [operator.index(start) for start in episode_starts]
+        if window is not None:
+            before, after = map(operator.index, window)
+            self._options |= {"before": before, "after": after, "episode_starts": starts}
+        self._core = _core.Loader(data._core, self._options)
+        self._loop: object | None = None
+
+    def __len__(self) -> int:
+        """The number of batches that this rank gets in an epoch."""
+        return self._core.batches()
+
+    def __iter__(self) -> Iterator[Dict]:
+        epoch, batch = self._core.position()
+        # As with a DataLoader, an epoch that was broken off is not taken up again.
+        if self._loop is not None and batch > 0:
+            self._core.seek(epoch + 1, 0)
+        self._loop = object()
+        return self._batches(self._loop)
+
+    def _batches(self, loop: object) -> Iterator[Dict]:
+        while self._loop is loop:
+            batch = self._core.next(*self._keys)
+            if batch is None:
+                self._loop = None
+                return
+            yield wrap(batch, self._data._torch)
+        raise RuntimeError("the loader was moved, or another loop over it began, during this loop")
+
+    def set_epoch(self, epoch: int) -> None:
+        """Makes the next loop give this epoch. Within that epoch, a restored position is kept."""
+        if self._loop is not None or epoch != self._core.position()[0]:
+            self._move(epoch, 0)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The position of the next batch, as plain data for a checkpoint."""
+        epoch, batch = self._core.position()
+        return {"epoch": epoch, "batch": batch} | {name: self._options[name] for name in _ORDER}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Makes the next loop go on from where state_dict() was taken."""
+        for name in _ORDER:
+            if state[name] != self._options[name]:
+                raise ValueError(
+                    f"the state is from a loader with {name}={state[name]}, "
+                    f"but this one has {self._options[name]}"
+                )
+        self._move(state["epoch"], state["batch"])
+
+    def _move(self, epoch: int, batch: int) -> None:
+        self._core.seek(epoch, batch)
+        self._loop = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_core": self._core.position()}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._core = _core.Loader(self._data._core, self._options)
+        self._move(*state["_core"])
+
+
+def _place_in_the_world() -> tuple[int, int]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
+        return 0, 1
+    return distributed.get_rank(), distributed.get_world_size()
+
+
+def episode_starts(data: Any, key: Key, marks: Literal["flags", "ids"] | None = None) -> list[int]:
+    """The first row of each episode, according to the leaf at `key`.
+
+    Args:
+        marks: "flags" if the leaf is not zero at the last row of an episode, or "ids" if it is
+            constant within one. By default bools are flags and integers are ids. It is needed for
+            floats, and for integers that are all 0 or 1.
+    """
+    core = as_rows(data, keep=False)
+    if marks is None:
+        values = np.asarray(wrap(core, False)[key])
+        is_ambiguous = values.dtype.kind not in "iu" or bool(np.isin(values, (0, 1)).all())
+        if values.dtype != bool and is_ambiguous:
+            raise ValueError(f"{key!r} could hold done flags or episode ids; say which in `marks`")
+        marks = "flags" if values.dtype == bool else "ids"
+    return _core.episode_starts(core, key, choose("marks", marks, {"flags": True, "ids": False}))
