@@ -161,10 +161,12 @@ void ChangeEachByte(const fs::path& path, const fs::path& file, uint64_t seed) {
         if (offset >= 32 &&
             bytes.substr(offset - 32, 64) == std::string(64, '\0'))
           masks.pop_back();
-        // A hang that is tolerated need not be waited for as long.
+        // A hang that is tolerated need not be waited for as long. Elsewhere,
+        // HDF5 may take seconds to clear the memory that a damaged length
+        // claims.
         const itimerval limit = {.it_value = InGlobalHeap(bytes, offset)
                                                  ? timeval{0, 50'000}
-                                                 : timeval{3, 0}};
+                                                 : timeval{30, 0}};
         for (const int64_t mask : every ? Range(1, 256) : masks) {
           SCOPED_TRACE(absl::StrCat("byte ", offset, " ^ ", mask));
           const char changed = static_cast<char>(bytes[offset] ^ mask);
