@@ -215,7 +215,8 @@ TEST(SaveTest, ALargeLeafIsDeflatedThroughAFileEvenWithoutUnnamedFiles) {
 TEST(SaveSafety, AZipSaveCanBeCancelledAfterItHasReadTheLastByte) {
   const TempDir temp;
   const Tensor noise = Must(Tensor::Zeros(DType::kUInt64, {5 << 20}));
-  std::ranges::generate(Must(noise.AsSpan<uint64_t>()), std::mt19937_64());
+  std::ranges::generate(Must(noise.AsSpan<uint64_t>()),
+                        std::mt19937_64(TestSeed()));
   for (const Compression compression :
        {Compression::kNone, Compression::kDeflate}) {
     int at_the_end = 0;

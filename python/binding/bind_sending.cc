@@ -35,8 +35,8 @@ class Closable {
   explicit Closable(Socket socket)
       : socket_(std::make_shared<const Socket>(std::move(socket))) {}
 
-  // Null once it is closed.
-  const std::shared_ptr<const Socket>& socket() const { return socket_; }
+  // The result keeps the socket open. It is null once Close has been called.
+  std::shared_ptr<const Socket> socket() const { return socket_; }
   void Close() { socket_.reset(); }
 
   int Descriptor() const {

@@ -58,9 +58,11 @@ void Raise(const absl::Status& error, Subject subject) {
 }
 
 void Raise(PyObject* type, std::string_view message) {
-  PyErr_SetObject(type, Own(PyUnicode_DecodeUTF8(
-                                message.data(), std::ssize(message), "replace"))
-                            .ptr());
+  PyErr_SetObject(
+      type, Own(PyUnicode_DecodeUTF8(message.data(),
+                                     static_cast<Py_ssize_t>(message.size()),
+                                     "replace"))
+                .ptr());
   throw nb::python_error();
 }
 

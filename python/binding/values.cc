@@ -71,8 +71,8 @@ std::string ToText(nb::handle text) {
 }
 
 nb::object FromText(std::string_view text) {
-  return Own(
-      PyUnicode_DecodeUTF8(text.data(), std::ssize(text), "surrogateescape"));
+  return Own(PyUnicode_DecodeUTF8(
+      text.data(), static_cast<Py_ssize_t>(text.size()), "surrogateescape"));
 }
 
 Key ToKey(nb::handle key) {

@@ -74,7 +74,8 @@ def _copy_licences(prefix: Path, files: set[str], licences: Path) -> None:
             texts = Path(package["extracted_package_dir"], "info/licenses")
             if not texts.is_dir():
                 raise SystemExit(
-                    f"{texts} is gone from conda's cache; delete the build environment, which is then made again"
+                    f"{texts} is gone from conda's cache; "
+                    "delete the build environment, which is then made again"
                 )
             shutil.copytree(texts, licences / package["name"])
             wanted -= owned
@@ -83,7 +84,7 @@ def _copy_licences(prefix: Path, files: set[str], licences: Path) -> None:
 
 
 def _hide_hdf5(root: Path, programs: list[Path], scratch: Path) -> None:
-    """Renames HDF5's symbols. With RTLD_GLOBAL, h5py and we would otherwise call each other's copy."""
+    """Renames HDF5's symbols, or with RTLD_GLOBAL h5py and we would call each other's copy."""
     (library,) = root.glob("*.libs/libhdf5-*")
     symbols = subprocess.check_output(["nm", "-Dj", "--defined-only", library], text=True).split()
     names = scratch / "names"

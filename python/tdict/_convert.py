@@ -125,7 +125,7 @@ def to_rows(given: Any, model: _core.Dict) -> _core.Dict:
         return _core.to_dict(given, (), False)
     shapes: list[tuple[int, ...]] = []
     entries = _conform(given, model, (), shapes)
-    return _core.to_dict(entries, min(shapes, key=len, default=()), False)
+    return _core.to_dict(entries, min(shapes, key=len) if shapes else (), False)
 
 
 def _conform(

@@ -131,7 +131,7 @@ class Dict:
 
     def get(self, key: Key, default: Any = None) -> Any:
         """The entry at `key`, or `default` if there is none."""
-        return self[key] if key in self else default
+        return self[key] if key in self else default  # noqa: SIM401
 
     def update(self, data: Any) -> None:
         """Binds every key of `data`, and merges the children that both have."""
@@ -282,7 +282,7 @@ def as_rows(data: Any, keep: bool) -> _core.Dict:
 
 
 def stack(members: Iterable[Any], dim: int = 0) -> Dict:
-    """Stacks dicts along a new batch dimension, without a copy. Their keys and shapes may differ."""
+    """Stacks dicts along a new batch dimension, without a copy. Keys and shapes may differ."""
     given = list(members)
     return wrap(
         _core.stack([_core.to_dict(each, (), True) for each in given], dim), _torch_of(given)
@@ -290,7 +290,7 @@ def stack(members: Iterable[Any], dim: int = 0) -> Dict:
 
 
 def concat(members: Iterable[Any]) -> Dict:
-    """Joins dicts along their first dimension, without a copy. A Loader takes each as an episode."""
+    """Joins dicts along their first dimension, without a copy. To a Loader, each is an episode."""
     torch = _torch_of(given := list(members))
     dicts = [each if isinstance(each, Dict) else wrap(as_rows(each, True), torch) for each in given]
     result = wrap(_core.concat([each._core for each in dicts]), torch)

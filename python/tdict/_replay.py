@@ -153,7 +153,7 @@ class ReplayReader:
         self.missed = 0
 
     def read(self, max_rows: int | None = None, *, id_key: Key | None = None) -> Dict:
-        """Copies the rows that have come since the last read. It does not wait, so may give none."""
+        """Copies the rows that came since the last read. It does not wait, so may give none."""
         most = self._buffer.capacity if max_rows is None else max_rows
         rows, self.next_id, missed = self._buffer._core.read(self.next_id, most, id_key)
         self.missed += missed

@@ -25,7 +25,7 @@ class Storage(rl.LazyTensorStorage):  # type: ignore[misc]
 
         torchrl.data.ReplayBuffer(storage=tdict.torchrl.Storage(1_000_000))
 
-    Whatever tdict would not do exactly as TorchRL does, such as storing on a GPU, is left to TorchRL.
+    What tdict would not do exactly as TorchRL does, such as storing on a GPU, is left to TorchRL.
     """
 
     def get(self, index: Any) -> Any:

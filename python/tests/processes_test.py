@@ -53,7 +53,7 @@ class ProcessesTest(Case):
                 return tdict.Channel.connect(path)
             except (FileNotFoundError, ConnectionError):
                 time.sleep(0.01)
-        self.fail("nobody listens")
+        raise AssertionError("nobody listens")
 
     def test_a_channel_carries_any_entry_and_times_out(self):
         near, far = tdict.Channel.pair()

@@ -17,7 +17,8 @@ from python.tests.support import Case, arrays, steps
 RANK = """
 import json, sys, torch.distributed, tdict
 torch.distributed.init_process_group("gloo")
-rows = [row for batch in tdict.Loader(tdict.open(sys.argv[1]), 8, seed=3) for row in batch["step"].tolist()]
+loader = tdict.Loader(tdict.open(sys.argv[1]), 8, seed=3)
+rows = [row for batch in loader for row in batch["step"].tolist()]
 with open(f"{sys.argv[1]}.{torch.distributed.get_rank()}", "w") as file:
     json.dump(rows, file)
 torch.distributed.destroy_process_group()

@@ -38,8 +38,8 @@ class Writer {
     bool checksums = false;
   };
 
-  Writer(std::shared_ptr<Session> session, Options options)
-      : session_(std::move(session)), options_(std::move(options)) {}
+  Writer(std::shared_ptr<Session> session, const Options& options)
+      : session_(std::move(session)), options_(options) {}
 
   // Nothing links to the result, so an error leaves nothing in the file.
   absl::StatusOr<Id> Create(const Node& node);
