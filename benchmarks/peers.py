@@ -134,7 +134,13 @@ def loader(datasets: Datasets) -> Iterator[Peer]:
     for workers in _THREADS:
         # The dict gathers a whole batch at once, so there is nothing left to collate.
         epoch = torch.utils.data.DataLoader(
-            data, BATCH, shuffle=True, num_workers=workers, collate_fn=lambda batch: batch
+            data,
+            BATCH,
+            shuffle=True,
+            num_workers=workers,
+            collate_fn=lambda batch: batch,
+            # Importing TorchRL changes the default.
+            multiprocessing_context="fork" if workers else None,
         )
         yield Peer(
             f"DataLoader, {workers} workers",
