@@ -116,6 +116,8 @@ def main() -> None:
         # It refuses a symbol that the platform lacks, and leaves libstdc++ to the system. A second
         # copy of that would crash torch.
         repair = ["repair", "--plat", platform, "--only-plat", "--zip-compression-level=0"]
+        # The toolchain's start-up code marks the command as needing x86-64-v2, as NumPy does.
+        repair.append("--disable-isa-ext-check")
         _tool("auditwheel", *repair, "--wheel-dir", scratch / "repaired", *scratch.glob("*.whl"))
         _tool("wheel", "unpack", *scratch.glob("repaired/*.whl"), "--dest", scratch)
 

@@ -86,7 +86,7 @@ class CheckoutTest(SourcesTest):
             ftruncate link memfd_create mkdir mkdtemp mkostemp mmap msync openat pread pwrite
             pwritev readlink rename renameat2 rmdir stat statx unlink unlinkat
         """
-        call = re.compile(rf"(?<![\w.>])({'|'.join(calls.split())})\(|\bopen\([^)]*O_")
+        call = re.compile(rf"(?<![\w.>])({'|'.join(calls.split())})\(|\bopen\([^;]*\bO_")
         files = (f for part in [*self.layers, "tools"] for f in (self.sources / part).rglob("*.cc"))
         callers = {
             str(file.relative_to(self.sources))
