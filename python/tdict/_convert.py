@@ -125,7 +125,8 @@ def to_rows(given: Any, model: _core.Dict) -> _core.Dict:
         return _core.to_dict(given, (), False)
     shapes: list[tuple[int, ...]] = []
     entries = _conform(given, model, (), shapes)
-    return _core.to_dict(entries, min(shapes, key=len) if shapes else (), False)
+    shortest: tuple[int, ...] = min(shapes, key=len, default=())
+    return _core.to_dict(entries, shortest, False)
 
 
 def _conform(
