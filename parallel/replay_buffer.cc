@@ -295,6 +295,7 @@ absl::StatusOr<TensorDict> ReplayBuffer::Gather(
   for (const int64_t id : ids) slots.push_back(control.TicketOf(id).slot);
   TDICT_ASSIGN_OR_RETURN(TensorDict rows,
                          state_->layout.Allocate({std::ssize(ids)}));
+  state_->layout.RequestIfCold(slots);
   state_->layout.Read(slots, rows, 0);
   const int64_t intact = control.OldestIntact();
   for (const int64_t id : ids) {

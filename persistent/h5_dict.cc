@@ -27,7 +27,7 @@
 #include "tdict/persistent/internal/hdf5/dict/writer.h"
 #include "tdict/persistent/internal/hdf5/file/session.h"
 #include "tdict/persistent/internal/hdf5/file/superblock.h"
-#include "tdict/persistent/internal/hdf5/leaves/dataset.h"
+#include "tdict/persistent/internal/hdf5/leaves/creation.h"
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
 #include "tdict/persistent/internal/journal/journal.h"
 #include "tdict/tensor/status_macros.h"
@@ -70,9 +70,7 @@ absl::Status WriteNewFile(const TensorDict& dict,
                           const std::filesystem::path& path,
                           const SaveOptions& options, H5DatasetOptions datasets,
                           const std::function<absl::Status()>& open = nullptr) {
-  constexpr int kDefaultGzipLevel = 4;
-  if (options.compression == Compression::kDeflate && datasets.gzip_level == 0)
-    datasets.gzip_level = kDefaultGzipLevel;
+  datasets = internal::WithCompression(datasets, options.compression);
   TDICT_RETURN_IF_ERROR(h5::CheckOptions(datasets));
   TDICT_ASSIGN_OR_RETURN(const internal::Node root, h5::Plan(dict));
   TDICT_ASSIGN_OR_RETURN(

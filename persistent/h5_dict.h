@@ -43,8 +43,8 @@ absl::StatusOr<TensorDict> CreateH5(const std::filesystem::path& path,
                                     const H5CreateOptions& options = {});
 
 // Saves any dict atomically as a new HDF5 file, reading dense leaves piece by
-// piece. Compression::kDeflate means gzip level 4, unless `datasets` sets a
-// level.
+// piece. Compression::kDeflate means gzip level 4 and Compression::kZstd
+// zstd level 3, unless `datasets` sets a level.
 //
 // Refuses opaque leaves, keys that only some members of a lazy stack have, and
 // names that HDF5 cannot hold: "", "." and any with a slash or a NUL.

@@ -14,8 +14,8 @@
 #include "tdict/persistent/h5_dict.h"
 #include "tdict/persistent/internal/hdf5/file/session.h"
 #include "tdict/persistent/internal/hdf5/leaves/dataset.h"
+#include "tdict/persistent/internal/hdf5/library/filters.h"
 #include "tdict/persistent/internal/hdf5/library/library.h"
-#include "tdict/persistent/internal/hdf5/library/lzf_filter.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/testing/dicts.h"
 #include "tdict/testing/matchers.h"
@@ -270,7 +270,7 @@ TEST_F(H5Foreign, FastPathsAgreeWithPlainReadsAndWithMemory) {
   const auto below = [&](int64_t limit) {
     return static_cast<int64_t>(random() % limit);
   };
-  ASSERT_OK(h5::RegisterLzf());
+  ASSERT_OK(h5::RegisterFilters());
   for (int round = 0; round < 150; ++round) {
     const Id with_user_block(H5Pcreate(H5P_FILE_CREATE));
     H5Pset_userblock(with_user_block.get(), 512 * below(3));

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "tdict/memmap/map_options.h"
+#include "tdict/serialization/options.h"
 #include "tdict/tensor/shape.h"
 #include "tdict/tensordict/key.h"
 
@@ -21,13 +22,16 @@ struct H5DatasetOptions {
   // Whether to use HDF5's shuffle filter, which groups the bytes of elements by
   // significance and so helps compression.
   bool shuffle = false;
-  // Whether to store a checksum with each chunk, which HDF5 checks on reading.
+  // Whether to store a checksum with each chunk, which is checked on reading.
   bool fletcher32 = false;
   // The number of rows in a chunk. With 0, chunks are about 16 KiB.
   int64_t chunk_rows = 0;
   // Whether to create the datasets resizable, so that the first AppendH5() need
   // not rewrite them.
   bool appendable = false;
+  // The zstd level from 1 to 22, or 0 for none. It cannot be combined with
+  // gzip. h5py reads such datasets after `import hdf5plugin`.
+  int zstd_level = 0;
 };
 
 // Whether to lock the file against other processes.
@@ -53,8 +57,8 @@ struct H5OpenOptions {
   // Whether to read the other files that external links, external raw storage
   // and virtual datasets name. If false, such entries are opaque leaves.
   bool follow_external = false;
-  // With kMap, contiguous datasets are copied from a mapping of the file. With
-  // kRead, the file is never mapped.
+  // With kMap, datasets without filters are copied from a mapping of the file.
+  // With kRead, the file is never mapped.
   Loading loading = Loading::kMap;
   // Whether a commit waits for the disk, so that it survives a power failure as
   // well as the death of the process.
@@ -74,6 +78,19 @@ struct H5CreateOptions {
   H5DatasetOptions datasets;
 };
 
+namespace internal {
+
+// `options`, with the usual level for `compression` unless it sets one.
+inline H5DatasetOptions WithCompression(H5DatasetOptions options,
+                                        Compression compression) {
+  if (compression == Compression::kDeflate && options.gzip_level == 0)
+    options.gzip_level = 4;
+  if (compression == Compression::kZstd && options.zstd_level == 0)
+    options.zstd_level = 3;
+  return options;
+}
+
+}  // namespace internal
 }  // namespace tdict
 
 #endif  // TDICT_PERSISTENT_H5_OPTIONS_H_

@@ -63,6 +63,7 @@ void EncodeOptions(const H5OpenOptions& options, Reference& out) {
   out.set_never_map(options.loading == Loading::kRead);
   out.set_sync(options.sync);
   out.set_gzip_level(options.datasets.gzip_level);
+  out.set_zstd_level(options.datasets.zstd_level);
   out.set_shuffle(options.datasets.shuffle);
   out.set_fletcher32(options.datasets.fletcher32);
   out.set_chunk_rows(options.datasets.chunk_rows);
@@ -83,7 +84,8 @@ H5OpenOptions DecodeOptions(const Reference& message) {
                    .shuffle = message.shuffle(),
                    .fletcher32 = message.fletcher32(),
                    .chunk_rows = message.chunk_rows(),
-                   .appendable = message.appendable()},
+                   .appendable = message.appendable(),
+                   .zstd_level = message.zstd_level()},
   };
 }
 

@@ -31,7 +31,7 @@ struct OpenOptions {
 };
 
 // Whether a save compresses the leaves.
-enum class Compression : uint8_t { kNone, kDeflate };
+enum class Compression : uint8_t { kNone, kDeflate, kZstd };
 
 // Reports that `done` of `total` bytes of tensor data have been written. It may
 // be called from any thread, but only one call runs at a time. Returning an
@@ -48,7 +48,8 @@ struct SaveOptions {
   bool sync = true;
   // Whether to record a CRC-32C of each leaf.
   bool checksums = true;
-  // Only archives, .npz files and HDF5 can be compressed.
+  // Only archives, .npz files and HDF5 can be compressed, and only HDF5 with
+  // kZstd.
   Compression compression = Compression::kNone;
   // If set, it is called as data is written.
   Progress progress;

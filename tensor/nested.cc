@@ -356,6 +356,14 @@ absl::StatusOr<NestedTensor> NestedTensor::Gather(
   }
   TDICT_ASSIGN_OR_RETURN(NestedTensor out, EmptyWithShapes(shapes));
   if (out.values().numel() == 0) return out;
+  if (internal::IsOnDisk(values().storage())) {
+    values().storage().backing()->prefetcher.RequestIfCold(
+        positions,
+        [&](absl::Span<const int64_t> some, internal::PageList& pages) {
+          for (const int64_t position : some)
+            internal::ListPages(ComponentAt(position), nullptr, pages);
+        });
+  }
   const bool runs = ragged_axis().value_or(0) == 0 && values().is_contiguous();
   const int64_t step = out.values().strides()[0] * ElementSize(dtype());
   internal::ParallelRanges(

@@ -144,11 +144,34 @@ absl::Status GatherChecked(const Tensor& from, const Rows& rows,
     return WriteChecked(out, copy);
   }
   std::vector<int64_t> spare;
-  CopyPlan(out.shape(), out.strides(), from.strides(),
-           ElementSize(from.dtype()), rows.dim())
-      .Gather(WritableData(out), from.data(), StableRows(rows, out, spare));
+  PlaceRows(from, Rows(rows.dim(), StableRows(rows, out, spare)), {}, out);
   return absl::OkStatus();
 }
+
+void PlaceRows(const Tensor& from, const Rows& rows,
+               absl::Span<const int64_t> places, const Tensor& out) {
+  CopyPlan(out.shape(), out.strides(), from.strides(),
+           ElementSize(from.dtype()), rows.dim())
+      .Gather(WritableData(out), from.data(), rows.positions(), places);
+}
+
+void ListPages(const Tensor& tensor, const Rows* rows, PageList& pages) {
+  if (!IsOnDisk(tensor.storage())) return;
+  if (rows == nullptr) return pages.Add(tensor.shape(), OperandOf(tensor));
+  pages.Add(tensor.shape(), OperandOf(tensor), rows->dim(), rows->positions());
+}
+
+namespace {
+
+void RequestIfCold(const Tensor& tensor, const Rows& rows) {
+  if (!IsOnDisk(tensor.storage())) return;
+  tensor.storage().backing()->prefetcher.RequestIfCold(
+      rows.positions(), [&](absl::Span<const int64_t> some, PageList& pages) {
+        pages.Add(tensor.shape(), OperandOf(tensor), rows.dim(), some);
+      });
+}
+
+}  // namespace
 
 absl::StatusOr<Tensor> GatherNew(const Tensor& from, const Rows& rows) {
   absl::StatusOr<Tensor> out = Tensor::Empty(
@@ -205,6 +228,7 @@ absl::StatusOr<Tensor> Tensor::Contiguous() const {
 absl::StatusOr<Tensor> Tensor::Gather(absl::Span<const int64_t> rows,
                                       int dim) const {
   TDICT_ASSIGN_OR_RETURN(const Rows resolved, Rows::Resolve(shape_, dim, rows));
+  internal::RequestIfCold(*this, resolved);
   return internal::GatherNew(*this, resolved);
 }
 
@@ -214,6 +238,7 @@ absl::Status Tensor::GatherInto(absl::Span<const int64_t> rows,
   TDICT_RETURN_IF_ERROR(internal::CheckOutput(
       out, dtype_,
       internal::WithSize(shape_, resolved.dim(), resolved.size())));
+  internal::RequestIfCold(*this, resolved);
   return internal::GatherChecked(*this, resolved, out);
 }
 

@@ -336,7 +336,8 @@ class TensorDict {
   // Writes the result of Gather(rows, dim) to `out`, which must be a dict in
   // memory with the keys, dtypes and shapes of that result. Its dense leaves
   // are filled in place. Its other leaves are replaced, so if `out` is locked,
-  // all its leaves must be dense.
+  // all its leaves must be dense. If a file cannot be read, `out` may be left
+  // with some of the rows.
   absl::Status GatherInto(absl::Span<const int64_t> rows, TensorDict& out,
                           int dim = 0) const;
 

@@ -125,6 +125,7 @@ absl::StatusOr<TensorDict> TensorDict::Gather(absl::Span<const int64_t> rows,
                                               int dim) const {
   TDICT_ASSIGN_OR_RETURN(const Rows resolved,
                          Rows::Resolve(batch_size(), dim, rows));
+  backend_->RequestIfCold(resolved);
   return backend_->Gather(resolved);
 }
 

@@ -134,6 +134,7 @@ absl::StatusOr<Storage> LoadFile(const File& file, const FileInfo& info,
     return ErrnoError(error, "map", file.path());
   }
   mapping->file = info.id;
+  mapping->on_disk = true;
   mapping->path = file.path();
   mapping->birth_time = info.birth_time;
   return Storage(std::move(mapping));
@@ -168,6 +169,7 @@ absl::StatusOr<Storage> MapWhole(const File& file) {
   if (const int error = MapInto(*mapping, file.fd(), info.size))
     return ErrnoError(error, "map", file.path());
   mapping->file = info.id;
+  mapping->on_disk = true;
   return Storage(std::move(mapping));
 }
 
@@ -214,6 +216,7 @@ absl::StatusOr<Storage> MapAgainPrivately(const Mapping& mapping) {
   if (const int error = MapInto(*again, file.fd(), mapping.size))
     return ErrnoError(error, "map", mapping.path);
   again->file = info.id;
+  again->on_disk = true;
   again->path = mapping.path;
   return Storage(std::move(again));
 }

@@ -15,6 +15,7 @@
 #include "tdict/base/internal/files/path_lock.h"
 #include "tdict/io/internal/formats.h"
 #include "tdict/io/io.h"
+#include "tdict/persistent/chunk_cache.h"
 #include "tdict/persistent/h5_dict.h"
 #include "tdict/python/binding/bindings.h"
 #include "tdict/python/binding/entries.h"
@@ -49,22 +50,21 @@ void AwaitTurn(const Path& path) {
 
 void SaveAny(handle data, const Path& path,
              const std::optional<std::string>& name, bool overwrite,
-             bool compress, bool sync, bool checksums) {
+             Compression compression, bool sync, bool checksums) {
   const Format format = FormatOf(path, name);
   AwaitTurn(path);
   const Entry entry = Snapshot(ToEntry(data, {}, Hold::kCall));
   absl::Status status;
   {
     Released released;
-    status = Save(
-        entry, path, format,
-        {.if_exists = IfExistsOf(overwrite),
-         .sync = sync,
-         .checksums = checksums,
-         .compression = compress ? Compression::kDeflate : Compression::kNone,
-         .progress = [&](int64_t, int64_t) {
-           return released.CheckSignals();
-         }});
+    status = Save(entry, path, format,
+                  {.if_exists = IfExistsOf(overwrite),
+                   .sync = sync,
+                   .checksums = checksums,
+                   .compression = compression,
+                   .progress = [&](int64_t, int64_t) {
+                     return released.CheckSignals();
+                   }});
   }
   RaiseIfInterrupted();
   Check(status, Subject::kFile);
@@ -83,6 +83,12 @@ void BindFiles(nb::module_& module) {
       .value("READ_ONLY", Access::kReadOnly)
       .value("READ_WRITE", Access::kReadWrite)
       .value("COPY_ON_WRITE", Access::kCopyOnWrite);
+  nb::enum_<Compression>(module, "Compression")
+      .value("NONE", Compression::kNone)
+      .value("DEFLATE", Compression::kDeflate)
+      .value("ZSTD", Compression::kZstd);
+  module.def("chunk_cache_bytes", ChunkCacheBytes);
+  module.def("set_chunk_cache_bytes", SetChunkCacheBytes);
   module.def(
       "open", [](const Path& path, Access access, handle key, bool torch) {
         const OpenOptions options{.access = access, .subtree = ToKey(key)};
@@ -110,14 +116,13 @@ void BindFiles(nb::module_& module) {
     Check(Seal(path), Subject::kFile);
   });
   module.def("create_h5", [](const Path& path, handle sizes, bool overwrite,
-                             bool compress) {
-    constexpr int kGzipLevel = 4;
+                             Compression compression) {
     const Shape batch_size = ToShape(sizes);
     AwaitTurn(path);
     return Unwrap(
         CreateH5(path, batch_size,
                  {.if_exists = IfExistsOf(overwrite),
-                  .datasets = {.gzip_level = compress ? kGzipLevel : 0}}),
+                  .datasets = internal::WithCompression({}, compression)}),
         Subject::kFile);
   });
   module.def("append", [](TensorDict& dict, const TensorDict& rows) {

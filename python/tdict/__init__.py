@@ -10,7 +10,16 @@ tensordict. Importing this needs only NumPy.
 
 from tdict._channel import Channel, Listener
 from tdict._dict import Dict, concat, stack
-from tdict._files import Verification, create_h5, open, save, seal, verify
+from tdict._files import (
+    Verification,
+    chunk_cache_bytes,
+    create_h5,
+    open,
+    save,
+    seal,
+    set_chunk_cache_bytes,
+    verify,
+)
 from tdict._leaves import Nested, NonTensor, Opaque
 from tdict._loader import Loader, episode_starts
 from tdict._replay import ReplayBuffer, ReplayReader, Trajectory
@@ -27,12 +36,14 @@ __all__ = [
     "ReplayReader",
     "Trajectory",
     "Verification",
+    "chunk_cache_bytes",
     "concat",
     "create_h5",
     "episode_starts",
     "open",
     "save",
     "seal",
+    "set_chunk_cache_bytes",
     "stack",
     "verify",
 ]

@@ -11,6 +11,15 @@ from tdict._dict import Dict, from_entry, wrap
 from tdict._types import Framework, Key, Mode, Path, access_of, is_torch
 
 Format = Literal["memmap", "consolidated", "tdz", "hdf5", "safetensors", "npy", "npz"]
+Compress = bool | Literal["zstd"]
+
+
+def _compression(compress: Compress) -> _core.Compression:
+    if compress == "zstd":
+        return _core.Compression.ZSTD
+    if compress not in (False, True):
+        raise ValueError(f'compress is {compress!r}, but must be False, True or "zstd"')
+    return _core.Compression.DEFLATE if compress else _core.Compression.NONE
 
 
 def open(
@@ -41,7 +50,7 @@ def save(
     *,
     format: Format | None = None,
     overwrite: bool = False,
-    compress: bool = False,
+    compress: Compress = False,
     sync: bool = True,
     checksums: bool = True,
 ) -> None:
@@ -54,19 +63,34 @@ def save(
         format: by default the extension picks it: .mmap, .tdz, .h5, .safetensors, .npy, .npz, or
             none for the directory that tensordict's memmap() writes.
         overwrite: whether to replace what is at `path`, and not raise FileExistsError.
-        compress: whether to deflate a .tdz, .h5 or .npz file.
+        compress: True deflates a .tdz, .h5 or .npz file. "zstd" is for .h5 alone, and is quicker
+            to read. h5py reads it after `import hdf5plugin`.
         sync: whether to wait for the disk, so that the promise holds through a power failure.
         checksums: whether to record what verify() needs.
     """
-    _core.save(data, path, format, overwrite, compress, sync, checksums)
+    _core.save(data, path, format, overwrite, _compression(compress), sync, checksums)
 
 
 def create_h5(
-    path: Path, *, overwrite: bool = False, compress: bool = False, framework: Framework = "numpy"
+    path: Path,
+    *,
+    overwrite: bool = False,
+    compress: Compress = False,
+    framework: Framework = "numpy",
 ) -> Dict:
     """Creates an HDF5 file with no rows, to fill with Dict.append()."""
     torch = is_torch(framework)
-    return wrap(_core.create_h5(path, (0,), overwrite, compress), torch)
+    return wrap(_core.create_h5(path, (0,), overwrite, _compression(compress)), torch)
+
+
+def chunk_cache_bytes() -> int:
+    """The most memory that this process keeps of decoded HDF5 chunks. By default 64 MiB."""
+    return _core.chunk_cache_bytes()
+
+
+def set_chunk_cache_bytes(size: int) -> None:
+    """Sets chunk_cache_bytes(), and frees what no longer fits. With 0, no chunk is kept."""
+    _core.set_chunk_cache_bytes(size)
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "tdict/base/internal/files/file_id.h"
+#include "tdict/tensor/internal/prefetch.h"
 
 namespace tdict::internal {
 
@@ -30,6 +31,10 @@ struct Backing {
   // Of a mapping. Two mappings of one file overlap, though their addresses do
   // not.
   FileId file;
+  // Whether this maps a file, whose pages may have to be read from a disk.
+  bool on_disk = false;
+  // For gathers from a tensor by itself. A dict has its own.
+  Prefetcher prefetcher;
 };
 
 }  // namespace tdict::internal

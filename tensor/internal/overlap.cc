@@ -197,16 +197,16 @@ bool OverlapsItself(const Tensor& tensor) {
 
 std::vector<size_t> LabelAliases(absl::Span<const Tensor> tensors,
                                  absl::Span<const size_t> group) {
-  struct Run {
+  struct OwnedRun {
     Extent addresses;
     size_t owner;
   };
-  std::vector<Run> runs;
+  std::vector<OwnedRun> runs;
   for (size_t i = 0; i < group.size(); ++i) {
     ForEachRange(tensors[group[i]],
                  [&](Extent run) { runs.push_back({run, i}); });
   }
-  std::sort(runs.begin(), runs.end(), [](const Run& a, const Run& b) {
+  std::sort(runs.begin(), runs.end(), [](const OwnedRun& a, const OwnedRun& b) {
     return a.addresses.begin < b.addresses.begin;
   });
 
@@ -216,8 +216,8 @@ std::vector<size_t> LabelAliases(absl::Span<const Tensor> tensors,
     while (labels[i] != i) i = labels[i] = labels[labels[i]];
     return i;
   };
-  const Run* furthest = runs.data();
-  for (const Run& run : runs) {
+  const OwnedRun* furthest = runs.data();
+  for (const OwnedRun& run : runs) {
     if (run.addresses.begin < furthest->addresses.end) {
       const size_t a = root(run.owner);
       const size_t b = root(furthest->owner);

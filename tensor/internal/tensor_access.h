@@ -14,7 +14,9 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/bytes.h"
+#include "tdict/tensor/internal/backing.h"
 #include "tdict/tensor/internal/kernels/runs.h"
+#include "tdict/tensor/internal/prefetch.h"
 #include "tdict/tensor/internal/window.h"
 #include "tdict/tensor/tensor.h"
 
@@ -70,6 +72,18 @@ absl::Status GatherChecked(const Tensor& from, const Rows& rows,
                            const Tensor& out);
 
 absl::StatusOr<Tensor> GatherNew(const Tensor& from, const Rows& rows);
+
+// Copies row i of `rows` of `from` to row places[i] of `out`, or without
+// `places` to row i. The two tensors share no bytes.
+void PlaceRows(const Tensor& from, const Rows& rows,
+               absl::Span<const int64_t> places, const Tensor& out);
+
+inline bool IsOnDisk(const Storage& storage) {
+  return storage.backing() != nullptr && storage.backing()->on_disk;
+}
+
+// Adds the bytes of `rows` of `tensor`, or of all of it, if they are on a disk.
+void ListPages(const Tensor& tensor, const Rows* rows, PageList& pages);
 
 // The row-major positions at which `mask` is true. It must be bool, with the
 // leading dimensions of `shape`.

@@ -11,8 +11,10 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
+#include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/memory_backend.h"
@@ -137,6 +139,24 @@ PinnedMembers::~PinnedMembers() {
 absl::Status Backend::GatherInto(const Rows& rows, MemoryBackend& out) const {
   TDICT_ASSIGN_OR_RETURN(const TensorDict result, Gather(rows));
   return out.Refill(result);
+}
+
+absl::Status Backend::PlaceLeaf(std::string_view name, const Rows& rows,
+                                absl::Span<const int64_t> places,
+                                const Tensor& out) const {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict alone, Isolate(name));
+  TDICT_ASSIGN_OR_RETURN(const TensorDict result, alone.backend().Gather(rows));
+  TDICT_ASSIGN_OR_RETURN(const Tensor leaf, result.GetTensor(name));
+  return places.empty() ? WriteChecked(out, leaf)
+                        : ScatterChecked(out, Rows(rows.dim(), places), leaf);
+}
+
+bool Backend::RequestIfCold(const Rows& rows) const {
+  prefetcher_.RequestIfCold(
+      rows.positions(), [&](absl::Span<const int64_t> some, PageList& pages) {
+        ListPages(Rows(rows.dim(), some), pages);
+      });
+  return prefetcher_.is_cold();
 }
 
 DimNames ViewNames(const DimNames& names, const Window& window) {

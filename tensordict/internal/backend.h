@@ -15,6 +15,8 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
+#include "tdict/tensor/internal/prefetch.h"
 #include "tdict/tensor/internal/window.h"
 #include "tdict/tensordict/internal/key_filter.h"
 #include "tdict/tensordict/tensordict.h"
@@ -126,6 +128,21 @@ class Backend {
   // Gather().
   virtual absl::Status GatherInto(const Rows& rows, MemoryBackend& out) const;
 
+  // Does as PlaceRows() in tensor_access.h, from the dense leaf `name`. `out`
+  // has its dtype, and its sizes except along the dimension of `rows`. By
+  // default, copies from Gather().
+  virtual absl::Status PlaceLeaf(std::string_view name, const Rows& rows,
+                                 absl::Span<const int64_t> places,
+                                 const Tensor& out) const;
+
+  // Adds the bytes of mapped files that Gather(rows) would read. It may leave
+  // some out, and leaves errors to the gather.
+  virtual void ListPages(const Rows& /*rows*/, PageList& /*pages*/) const {}
+
+  // Asks for the pages of `rows`, in all leaves at once, if they are cold.
+  // Returns whether they were. The gathers above do not call it.
+  bool RequestIfCold(const Rows& rows) const;
+
   // Writes every entry of `source`, to all of this dict or to `rows` of it. The
   // batch size of `source` is that of the selection.
   virtual absl::Status Write(const Rows* rows, const TensorDict& source,
@@ -202,6 +219,7 @@ class Backend {
   std::atomic<int> depth_ = 0;
   std::atomic<int64_t> parents_ = 0;
   std::atomic<int64_t> memberships_ = 0;
+  Prefetcher prefetcher_;
 };
 
 // The members of a lazy dict, whose batch sizes are fixed while this lives.
@@ -224,6 +242,11 @@ DimNames ViewNames(const DimNames& names, const Window& window);
 absl::Status NoSuchKey(std::string_view name);
 
 absl::Status CheckUnlocked(const TensorDict& dict);
+
+// TensorDict::GatherInto(), for a caller that sees to cold pages itself. `rows`
+// do not lie in `out`.
+absl::Status GatherIntoDict(const TensorDict& source, const Rows& rows,
+                            TensorDict& out);
 
 // Backend::Exemplar(), or `dict` itself.
 absl::StatusOr<TensorDict> ExemplarOf(const TensorDict& dict);

@@ -314,6 +314,15 @@ absl::StatusOr<TensorDict> LazyStackBackend::Gather(const Rows& rows) const {
              : dense;
 }
 
+void LazyStackBackend::ListPages(const Rows& rows, PageList& pages) const {
+  // Chosen members are read whole, which suits the kernel's read-ahead.
+  if (rows.dim() == stack_dim_) return;
+  const Rows within(rows.dim() - int{rows.dim() > stack_dim_},
+                    rows.positions());
+  for (const TensorDict& member : members())
+    member.backend().ListPages(within, pages);
+}
+
 absl::Status LazyStackBackend::Write(const Rows* rows, const TensorDict& source,
                                      Phase phase) const {
   const bool picks_members = rows != nullptr && rows->dim() == stack_dim_;

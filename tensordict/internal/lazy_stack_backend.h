@@ -60,6 +60,7 @@ class LazyStackBackend final : public Backend {
   absl::StatusOr<TensorDict> Isolate(std::string_view name) const override;
   absl::StatusOr<TensorDict> Filtered(const KeyFilter& filter) const override;
   absl::StatusOr<TensorDict> Gather(const Rows& rows) const override;
+  void ListPages(const Rows& rows, PageList& pages) const override;
   absl::Status Write(const Rows* rows, const TensorDict& source,
                      Phase phase) const override;
   absl::Status Flush() const override;

@@ -13,6 +13,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
 #include "tdict/memmap/memmap_tensor.h"
@@ -249,6 +250,30 @@ absl::Status MemoryBackend::GatherInto(const Rows& rows,
     }
   }
   return absl::OkStatus();
+}
+
+absl::Status MemoryBackend::PlaceLeaf(std::string_view name, const Rows& rows,
+                                      absl::Span<const int64_t> places,
+                                      const Tensor& out) const {
+  PlaceRows(*Find(name)->As<Tensor>(), rows, places, out);
+  return absl::OkStatus();
+}
+
+void MemoryBackend::ListPages(const Rows& rows, PageList& pages) const {
+  for (const Entry& held : entries_) {
+    if (const auto* tensor = held.As<Tensor>())
+      internal::ListPages(*tensor, &rows, pages);
+    if (const auto* child = held.As<TensorDict>())
+      child->backend().ListPages(rows, pages);
+    const auto* nested = held.As<NestedTensor>();
+    if (nested == nullptr || rows.dim() != 0 ||
+        !IsOnDisk(nested->values().storage()))
+      continue;
+    for (const int64_t row : rows.positions()) {
+      if (const absl::StatusOr<Tensor> one = nested->Component(row); one.ok())
+        internal::ListPages(*one, nullptr, pages);
+    }
+  }
 }
 
 absl::Status MemoryBackend::Refill(const TensorDict& result) {

@@ -80,6 +80,10 @@ class MemoryBackend final : public Backend {
   absl::StatusOr<TensorDict> Filtered(const KeyFilter& filter) const override;
   absl::StatusOr<TensorDict> Gather(const Rows& rows) const override;
   absl::Status GatherInto(const Rows& rows, MemoryBackend& out) const override;
+  absl::Status PlaceLeaf(std::string_view name, const Rows& rows,
+                         absl::Span<const int64_t> places,
+                         const Tensor& out) const override;
+  void ListPages(const Rows& rows, PageList& pages) const override;
   absl::Status Write(const Rows* rows, const TensorDict& source,
                      Phase phase) const override;
   absl::Status Flush() const override;

@@ -93,49 +93,67 @@ BatchMaker::BatchMaker(LoaderOptions options, int64_t rows, BatchPool pool)
 }
 
 absl::StatusOr<LoaderBatch> BatchMaker::Make(LoaderPosition position) {
-  const EpochOrder order(rows_, options_, position.epoch);
-  const int64_t first = begin_ + position.batch * options_.batch_size;
-  LoaderBatch batch;
-  batch.positions.resize(std::min(options_.batch_size, end_ - first));
-  for (int64_t i = 0; i < std::ssize(batch.positions); ++i)
-    batch.positions[i] = order.RowAt(first + i);
+  TDICT_ASSIGN_OR_RETURN(Plan plan, PlanFor(position));
+  // The other orders read whole stretches, which suits the kernel's read-ahead.
+  if (options_.shuffle == Shuffle::kRows)
+    TDICT_RETURN_IF_ERROR(RequestIfCold(position, plan));
+  TDICT_ASSIGN_OR_RETURN(plan.batch.rows, pool_.Gather(plan.rows()));
   if (options_.window) {
-    TDICT_RETURN_IF_ERROR(FillWindows(batch));
-  } else {
-    TDICT_ASSIGN_OR_RETURN(batch.rows, pool_.Gather(batch.positions));
+    TDICT_ASSIGN_OR_RETURN(plan.batch.rows, AsWindows(plan.batch.rows));
   }
-  return batch;
+  return std::move(plan.batch);
 }
 
-absl::Status BatchMaker::FillWindows(LoaderBatch& batch) {
+absl::StatusOr<BatchMaker::Plan> BatchMaker::PlanFor(
+    LoaderPosition position) const {
+  const EpochOrder order(rows_, options_, position.epoch);
+  const int64_t start = begin_ + position.batch * options_.batch_size;
+  Plan plan;
+  auto& [batch, rows] = plan;
+  batch.positions.resize(std::min(options_.batch_size, end_ - start));
+  for (int64_t i = 0; i < std::ssize(batch.positions); ++i)
+    batch.positions[i] = order.RowAt(start + i);
+  if (!options_.window) return plan;
+
   const auto& [before, after, starts] = *options_.window;
-  const Shape shape = {std::ssize(batch.positions), StepsOf(options_)};
-  TDICT_ASSIGN_OR_RETURN(batch.mask, Tensor::Empty(DType::kBool, shape));
+  TDICT_ASSIGN_OR_RETURN(
+      batch.mask, Tensor::Empty(DType::kBool, {std::ssize(batch.positions),
+                                               StepsOf(options_)}));
   TDICT_ASSIGN_OR_RETURN(const absl::Span<bool> real,
                          batch.mask->AsSpan<bool>());
-  std::vector<int64_t> rows;
   rows.reserve(real.size());
-  for (const int64_t position : batch.positions) {
-    const auto next = std::ranges::upper_bound(starts, position);
+  for (const int64_t drawn : batch.positions) {
+    const auto next = std::ranges::upper_bound(starts, drawn);
     const int64_t first = next == starts.begin() ? 0 : next[-1];
     const int64_t last = (next == starts.end() ? rows_ : *next) - 1;
-    for (int64_t row = position - before; row <= position + after; ++row) {
+    for (int64_t row = drawn - before; row <= drawn + after; ++row) {
       real[rows.size()] = row >= first && row <= last;
       rows.push_back(std::clamp(row, first, last));
     }
   }
-  TDICT_ASSIGN_OR_RETURN(const TensorDict flat, pool_.Gather(rows));
-  if (!pool_.has_nested_leaves() && !StackDim(flat)) {
-    TDICT_ASSIGN_OR_RETURN(
-        batch.rows,
-        flat.Reshape(Concat(shape, Dims(flat.batch_size()).subspan(1))));
-    return absl::OkStatus();
-  }
+  return plan;
+}
+
+absl::Status BatchMaker::RequestIfCold(LoaderPosition position,
+                                       const Plan& plan) {
+  const bool cold = requested_ == std::pair(position.epoch, position.batch) ||
+                    pool_.RequestIfCold(plan.rows());
+  if (!cold || ++position.batch == batches_) return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(const Plan next, PlanFor(position));
+  if (pool_.RequestIfCold(next.rows()))
+    requested_ = {position.epoch, position.batch};
+  return absl::OkStatus();
+}
+
+absl::StatusOr<TensorDict> BatchMaker::AsWindows(const TensorDict& flat) const {
+  const int64_t steps = StepsOf(options_);
+  if (!pool_.has_nested_leaves() && !StackDim(flat))
+    return flat.Reshape(Concat({flat.batch_size()[0] / steps, steps},
+                               Dims(flat.batch_size()).subspan(1)));
   // A nested leaf has one dimension of components, so each window keeps its
   // own.
-  TDICT_ASSIGN_OR_RETURN(std::vector<TensorDict> windows, flat.Split(shape[1]));
-  TDICT_ASSIGN_OR_RETURN(batch.rows, LazyStack(std::move(windows)));
-  return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(std::vector<TensorDict> windows, flat.Split(steps));
+  return LazyStack(std::move(windows));
 }
 
 }  // namespace tdict::internal

@@ -3,9 +3,13 @@
 #define TDICT_PARALLEL_INTERNAL_LOADER_BATCH_MAKER_H_
 
 #include <cstdint>
+#include <optional>
+#include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "tdict/parallel/internal/loader/batch_pool.h"
 #include "tdict/parallel/loader_options.h"
 #include "tdict/tensordict/tensordict.h"
@@ -25,7 +29,20 @@ class BatchMaker {
  private:
   BatchMaker(LoaderOptions options, int64_t rows, BatchPool pool);
 
-  absl::Status FillWindows(LoaderBatch& batch);
+  // A batch with its positions and mask, and the rows that it is to hold.
+  struct Plan {
+    LoaderBatch batch;
+    std::vector<int64_t> window_rows;
+
+    absl::Span<const int64_t> rows() const {
+      return batch.mask ? window_rows : batch.positions;
+    }
+  };
+
+  absl::StatusOr<Plan> PlanFor(LoaderPosition position) const;
+  // If the data is cold, asks for the pages of this batch and of the next.
+  absl::Status RequestIfCold(LoaderPosition position, const Plan& plan);
+  absl::StatusOr<TensorDict> AsWindows(const TensorDict& flat) const;
 
   LoaderOptions options_;
   int64_t rows_;
@@ -34,6 +51,8 @@ class BatchMaker {
   int64_t end_;
   int64_t batches_;
   BatchPool pool_;
+  // The batch whose pages were asked for ahead of time.
+  std::optional<std::pair<int64_t, int64_t>> requested_;
 };
 
 }  // namespace tdict::internal

@@ -18,15 +18,18 @@
 #include <optional>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "absl/types/span.h"
 #include "tdict/base/internal/deadline.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
 #include "tdict/memmap/internal/mapping.h"
+#include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {
@@ -209,6 +212,22 @@ absl::Status ReplayControl::CheckNotDeleted() const {
 ReplayControl::Range ReplayControl::Ids() const {
   const int64_t end = NextId();
   return {std::max<int64_t>(end - capacity_, 0), end};
+}
+
+void ReplayControl::RequestIfCold(absl::Span<const Ticket> windows,
+                                  int64_t length) const {
+  if (!IsOnDisk(storage_)) return;
+  std::vector<int64_t> ends(windows.size() / length);
+  for (size_t i = 0; i < ends.size(); ++i)
+    ends[i] = windows[(i + 1) * length - 1].slot;
+  storage_.backing()->prefetcher.RequestIfCold(
+      ends, [&](absl::Span<const int64_t> some, PageList& pages) {
+        for (const int64_t end : some) {
+          const int64_t count = std::min(length, end + 1);
+          pages.Add(reinterpret_cast<std::byte*>(slots_ + end + 1 - count),
+                    count * int64_t{sizeof(Slot)});
+        }
+      });
 }
 
 int64_t ReplayControl::Previous(const Ticket& ticket) const {

@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "absl/types/span.h"
 #include "tdict/parallel/internal/replay/writer_lease.h"
 #include "tdict/tensor/storage.h"
 
@@ -92,6 +93,9 @@ class ReplayControl {
   void Prefetch(const Ticket& ticket) const {
     __builtin_prefetch(&slots_[ticket.slot]);
   }
+  // Asks for the pages that have the slot of the last of each `length` tickets,
+  // and the `length` slots up to it, if they are cold.
+  void RequestIfCold(absl::Span<const Ticket> windows, int64_t length) const;
   // The step before this one in its trajectory, or kNoRow. It is a part of the
   // row.
   int64_t Previous(const Ticket& ticket) const;

@@ -42,6 +42,7 @@ class WindowPicker {
               : Draw(ids);
       control_.Prefetch(windows[last]);
     }
+    control_.RequestIfCold(windows, length);
     for (size_t first = 0; first < windows.size(); first += length) {
       const absl::Span<Ticket> window = windows.subspan(first, length);
       for (bool listed_none = false; !FollowBack(window);) {
@@ -119,6 +120,7 @@ void Copy(const RowLayout& layout, absl::Span<const Ticket> tickets,
           const TensorDict& out, int64_t first) {
   std::vector<int64_t> slots(tickets.size());
   std::ranges::transform(tickets, slots.begin(), &Ticket::slot);
+  layout.RequestIfCold(slots);
   layout.Read(slots, out, first);
 }
 

@@ -164,6 +164,10 @@ void RowLayout::Read(absl::Span<const int64_t> slots, const TensorDict& out,
   }
 }
 
+void RowLayout::RequestIfCold(absl::Span<const int64_t> slots) const {
+  rows_.backend().RequestIfCold(Rows(0, slots));
+}
+
 absl::StatusOr<TensorDict> RowLayout::Allocate(Dims leading) const {
   const MemoryBackend& model = *MemoryBackend::Of(rows_);
   DimNames names = model.names();

@@ -44,6 +44,9 @@ class RowLayout {
   void Read(absl::Span<const int64_t> slots, const TensorDict& out,
             int64_t first) const;
 
+  // Asks for the pages of `slots` if they are cold.
+  void RequestIfCold(absl::Span<const int64_t> slots) const;
+
   // Uninitialised rows, as CheckOutput() wants them.
   absl::StatusOr<TensorDict> Allocate(Dims leading) const;
 

@@ -1,87 +1,153 @@
 #include "tdict/persistent/internal/chunks/codecs.h"
 
-#include <cerrno>
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <new>
+#include <cstring>
 #include <utility>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "libdeflate.h"
-
-extern "C" {
-#include "liblzf/lzf.h"
-}
+#include "tdict/base/internal/errors.h"
+#include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {
 namespace {
 
-void Unshuffle(absl::Span<const std::byte> planes, size_t item_size,
-               std::byte* items) {
-  const size_t count = planes.size() / item_size;
-  for (size_t byte = 0; byte < item_size; ++byte) {
-    for (size_t i = 0; i < count; ++i)
-      items[i * item_size + byte] = planes[byte * count + i];
+using Input = absl::Span<const std::byte>;
+
+// Room for the headers and checksums that codecs add.
+constexpr int64_t kSlack = 4096;
+
+// The compiler turns loops of this fixed length into vector instructions.
+constexpr size_t kLanes = 16;
+
+// Returns how many of the `count` items it did.
+template <size_t kSize>
+size_t UnshuffleBlocks(const std::byte* planes, size_t count,
+                       std::byte* items) {
+  size_t done = 0;
+  for (; done + kLanes <= count; done += kLanes) {
+    std::array<std::array<std::byte, kLanes>, kSize> in;
+    std::array<std::byte, kLanes * kSize> out;
+    for (size_t byte = 0; byte < kSize; ++byte)
+      std::memcpy(&in[byte], planes + byte * count + done, kLanes);
+    for (size_t i = 0; i < kLanes; ++i) {
+#pragma GCC unroll 8
+      for (size_t byte = 0; byte < kSize; ++byte)
+        out[i * kSize + byte] = in[byte][i];
+    }
+    std::memcpy(items + done * kSize, &out, sizeof(out));
   }
+  return done;
+}
+
+// Bytes after the last whole item stay where they are.
+void Unshuffle(Input planes, size_t size, std::byte* items) {
+  const size_t count = planes.size() / size;
+  size_t done = 0;
+  if (size == 2) done = UnshuffleBlocks<2>(planes.data(), count, items);
+  if (size == 4) done = UnshuffleBlocks<4>(planes.data(), count, items);
+  if (size == 8) done = UnshuffleBlocks<8>(planes.data(), count, items);
+  for (size_t byte = 0; byte < size && done < count; ++byte) {
+    for (size_t i = done; i < count; ++i)
+      items[i * size + byte] = planes[byte * count + i];
+  }
+  std::ranges::copy(planes.subspan(count * size), items + count * size);
+}
+
+// Over big-endian words, of which the last is padded with a zero. The low half
+// is their sum, and the high half the sum of those sums, both modulo 65535. A
+// multiple of 65535 other than zero counts as 65535.
+uint32_t Fletcher32(Input bytes) {
+  constexpr size_t kWords = 256;
+  const auto fold = [](uint64_t sum) {
+    return sum == 0 ? 0 : (sum - 1) % 65535 + 1;
+  };
+  uint64_t low = 0;
+  uint64_t high = 0;
+  for (size_t at = 0; at < bytes.size(); at += 2 * kWords) {
+    const Input block = bytes.subspan(at, 2 * kWords);
+    // Zeros in front change neither sum, and give the loop a fixed length.
+    const size_t words = (block.size() + 1) / 2;
+    std::array<uint8_t, 2 * kWords> padded{};
+    std::memcpy(&padded[2 * (kWords - words)], block.data(), block.size());
+    uint32_t sum = 0;
+    uint32_t weighted = 0;
+    for (uint32_t i = 0; i < kWords; ++i) {
+      const uint32_t word =
+          padded[2 * size_t{i}] << 8 | padded[2 * size_t{i} + 1];
+      sum += word;
+      weighted += word * (uint32_t{kWords} - i);
+    }
+    high = fold(high + low * words + weighted);
+    low = fold(low + sum);
+  }
+  return static_cast<uint32_t>(high << 16 | low);
+}
+
+absl::StatusOr<Input> WithoutFletcher32(Input bytes) {
+  uint32_t stored = 0;
+  if (bytes.size() >= sizeof(stored)) {
+    std::memcpy(&stored, bytes.last(sizeof(stored)).data(), sizeof(stored));
+    bytes.remove_suffix(sizeof(stored));
+    const uint32_t sum = Fletcher32(bytes);
+    // Before 1.6.3, HDF5 took the words as little-endian.
+    if (stored == sum ||
+        stored == ((sum & 0x00ff00ff) << 8 | (sum >> 8 & 0x00ff00ff)))
+      return bytes;
+  }
+  return DataLoss("it does not match its Fletcher-32 checksum");
 }
 
 }  // namespace
 
-ChunkDecoder::ChunkDecoder(absl::Span<const Codec> codecs, size_t chunk_bytes,
-                           size_t item_size)
-    : codecs_(codecs),
-      chunk_bytes_(chunk_bytes),
-      item_size_(item_size),
-      // Compression can lengthen a chunk a little.
-      capacity_(chunk_bytes + chunk_bytes / 8 + 64),
-      current_(new (std::nothrow) std::byte[capacity_]),
-      spare_(new (std::nothrow) std::byte[capacity_]),
-      inflater_(libdeflate_alloc_decompressor(), libdeflate_free_decompressor) {
+absl::StatusOr<absl::Span<std::byte>> ChunkDecoder::NextBuffer(int64_t size) {
+  std::swap(buffers_[0], buffers_[1]);
+  if (buffers_[0].size() < size) {
+    TDICT_ASSIGN_OR_RETURN(buffers_[0], Storage::Empty(std::max(
+                                            size, chunking_.bytes() + kSlack)));
+  }
+  TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes,
+                         buffers_[0].MutableBytes());
+  return bytes.first(size);
 }
 
-absl::Span<std::byte> ChunkDecoder::room() {
-  if (current_ == nullptr || spare_ == nullptr || inflater_ == nullptr)
-    return {};
-  return {current_.get(), capacity_};
+absl::StatusOr<absl::Span<std::byte>> ChunkDecoder::Room(uint64_t size) {
+  if (std::cmp_greater(size, 2 * chunking_.bytes() + kSlack))
+    return DataLoss("it claims to take ", size, " bytes, but holds only ",
+                    chunking_.bytes());
+  return NextBuffer(static_cast<int64_t>(size));
 }
 
-const std::byte* ChunkDecoder::Decode(StoredChunk stored) {
-  size_t size = stored.size;
-  for (size_t i = codecs_.size(); i-- > 0;) {
+absl::StatusOr<Input> ChunkDecoder::Decode(StoredChunk stored) {
+  Input bytes = stored.bytes;
+  for (size_t i = chunking_.codecs.size(); i-- > 0;) {
     if ((stored.skipped >> i & 1) != 0) continue;
-    if (!Undo(codecs_[i], size)) return nullptr;
-    std::swap(current_, spare_);
-    size = chunk_bytes_;
+    TDICT_ASSIGN_OR_RETURN(bytes, Undo(chunking_.codecs[i], bytes));
   }
-  return size == chunk_bytes_ ? current_.get() : nullptr;
+  if (std::ssize(bytes) == chunking_.bytes()) return bytes;
+  return DataLoss("it holds ", bytes.size(), " bytes, but its shape needs ",
+                  chunking_.bytes());
 }
 
-bool ChunkDecoder::Undo(Codec codec, size_t size) {
-  switch (codec) {
-    case Codec::kZlib:
-      return libdeflate_zlib_decompress(inflater_.get(), current_.get(), size,
-                                        spare_.get(), chunk_bytes_,
-                                        nullptr) == LIBDEFLATE_SUCCESS;
-    case Codec::kLzf:
-      return std::cmp_equal(
-          DecompressLzf({current_.get(), size}, {spare_.get(), chunk_bytes_}),
-          chunk_bytes_);
-    case Codec::kShuffle:
-      break;
+absl::StatusOr<Input> ChunkDecoder::Undo(Codec codec, Input bytes) {
+  if (codec == Codec::kFletcher32) return WithoutFletcher32(bytes);
+  if (codec == Codec::kShuffle) {
+    if (chunking_.shuffled_size == 1 || bytes.empty()) return bytes;
+    TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> items,
+                           NextBuffer(std::ssize(bytes)));
+    Unshuffle(bytes, chunking_.shuffled_size, items.data());
+    return items;
   }
-  if (size != chunk_bytes_) return false;
-  Unshuffle({current_.get(), size}, item_size_, spare_.get());
-  return true;
-}
-
-int64_t DecompressLzf(absl::Span<const std::byte> from,
-                      absl::Span<std::byte> to) {
-  if (from.empty()) return 0;
-  errno = 0;
-  const unsigned size =
-      lzf_decompress(from.data(), static_cast<unsigned>(from.size()), to.data(),
-                     static_cast<unsigned>(to.size()));
-  return size == 0 && errno == E2BIG ? -1 : int64_t{size};
+  TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> plain,
+                         NextBuffer(chunking_.bytes() + kSlack));
+  const absl::StatusOr<size_t> size = decompressor_.Run(codec, bytes, plain);
+  if (size.ok()) return plain.first(*size);
+  return absl::IsOutOfRange(size.status()) ? DataLoss(size.status().message())
+                                           : size.status();
 }
 
 }  // namespace tdict::internal

@@ -3,70 +3,62 @@
 #ifndef TDICT_PERSISTENT_INTERNAL_CHUNKS_CODECS_H_
 #define TDICT_PERSISTENT_INTERNAL_CHUNKS_CODECS_H_
 
-#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+#include <vector>
 
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
-#include "libdeflate.h"
-#include "tdict/base/internal/cxx20.h"
+#include "tdict/persistent/internal/chunks/compression.h"
+#include "tdict/tensor/internal/layout.h"
+#include "tdict/tensor/shape.h"
+#include "tdict/tensor/storage.h"
 
 namespace tdict::internal {
 
-// One step of the encoding of a chunk.
-enum class Codec : uint8_t {
-  // Deflate, in zlib's framing.
-  kZlib,
-  kLzf,
-  // The first bytes of all the items, then their second bytes, and so on.
-  kShuffle,
+// How an array is cut into chunks, and how each is encoded.
+struct Chunking {
+  int64_t bytes() const { return Product(shape) * item_size; }
+
+  Shape shape;  // Of one chunk.
+  int64_t item_size = 0;
+  // In the order of writing. At most one of them compresses.
+  std::vector<Codec> codecs;
+  int64_t shuffled_size = 1;  // Of the items that Codec::kShuffle takes apart.
 };
 
 // A chunk as it is in the file.
 struct StoredChunk {
-  size_t size = 0;
+  absl::Span<const std::byte> bytes;
   // Bit i is set if the writer left out codec i for this chunk.
   uint32_t skipped = 0;
 };
 
-// Decodes chunks of one size, with buffers for one thread.
+// Decodes the chunks of one array, with buffers for one thread.
 class ChunkDecoder {
  public:
-  // `codecs` are in the order of writing, and must outlive the decoder.
-  ChunkDecoder(absl::Span<const Codec> codecs, size_t chunk_bytes,
-               size_t item_size);
+  // `chunking` must outlive the decoder.
+  explicit ChunkDecoder(const Chunking& chunking) : chunking_(chunking) {}
 
-  // Where the caller puts the stored bytes before each Decode(). Empty if there
-  // was no memory.
-  absl::Span<std::byte> room();
+  // Memory for the caller to read `size` stored bytes into. Returns DataLoss if
+  // no chunk can be that long.
+  absl::StatusOr<absl::Span<std::byte>> Room(uint64_t size);
 
-  // The elements, which last until room() is used again, or null if the chunk
+  // The elements, which last until the next call. Returns DataLoss if the chunk
   // is damaged.
-  const std::byte* Decode(StoredChunk stored);
+  absl::StatusOr<absl::Span<const std::byte>> Decode(StoredChunk stored);
 
  private:
-  // NOLINTNEXTLINE(modernize-avoid-c-arrays): a vector would be zeroed.
-  using Buffer = std::unique_ptr<std::byte[]>;
+  // Memory that does not hold what the previous call gave.
+  absl::StatusOr<absl::Span<std::byte>> NextBuffer(int64_t size);
+  absl::StatusOr<absl::Span<const std::byte>> Undo(
+      Codec codec, absl::Span<const std::byte> bytes);
 
-  // Decodes `size` bytes of `current_` into a whole chunk in `spare_`.
-  bool Undo(Codec codec, size_t size);
-
-  absl::Span<const Codec> codecs_;
-  size_t chunk_bytes_;
-  size_t item_size_;
-  size_t capacity_;
-  Buffer current_;
-  Buffer spare_;
-  std::unique_ptr<libdeflate_decompressor,
-                  decltype(&libdeflate_free_decompressor)>
-      inflater_;
+  const Chunking& chunking_;
+  std::array<Storage, 2> buffers_;
+  Decompressor decompressor_;
 };
-
-// Decompresses LZF, and returns the size of the result. Zero if `from` is
-// damaged, and -1 if `to` is too small.
-int64_t DecompressLzf(absl::Span<const std::byte> from,
-                      absl::Span<std::byte> to);
 
 }  // namespace tdict::internal
 

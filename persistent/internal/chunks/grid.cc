@@ -1,102 +1,100 @@
 #include "tdict/persistent/internal/chunks/grid.h"
 
 #include <algorithm>
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
+#include <utility>
+#include <vector>
 
+#include "absl/status/status.h"
 #include "absl/types/span.h"
-#include "tdict/base/internal/threads/thread_pool.h"
-#include "tdict/tensor/internal/kernels/strided_copy.h"
+#include "tdict/base/internal/errors.h"
 
 namespace tdict::internal {
-namespace {
 
-// Decoding a byte takes about as long as copying this many.
-constexpr int64_t kDecodingCost = 16;
-
-}  // namespace
-
-ChunkGrid::Cuts::Cuts(const Box& box, int dim, int64_t chunk_size) {
-  for (int64_t i = 0; i < box.count[dim]; i += all.back().count) {
-    const bool listed = dim == box.list_dim;
-    const int64_t position =
-        listed ? box.list[i] : box.start[dim] + i * box.step[dim];
-    const int64_t from = position % chunk_size;
-    all.push_back({position - from, from, i,
-                   listed ? 1
-                          : std::min(CeilDiv(chunk_size - from, box.step[dim]),
-                                     box.count[dim] - i)});
+Box ChunkPart::InArray() const {
+  Box whole = box;
+  for (int d = 0; d < std::ssize(corner); ++d) {
+    if (d != box.list_dim) whole.start[d] += corner[d];
   }
-  std::ranges::sort(all, {}, &Cut::chunk_start);
-  for (size_t i = 0; i < all.size(); ++i) {
-    if (i == 0 || all[i].chunk_start != all[i - 1].chunk_start)
-      firsts.push_back(i);
-  }
-  firsts.push_back(all.size());
+  for (int64_t& position : whole.list) position += corner[box.list_dim];
+  return whole;
 }
 
-ChunkGrid::ChunkGrid(const Chunking& chunking, const Box& box)
-    : chunking_(chunking),
-      listed_dim_(std::max(box.list_dim, 0)),
-      box_strides_(RowMajorStrides(box.count)),
-      chunk_strides_(RowMajorStrides(chunking.shape)) {
-  for (int d = 0; d < std::ssize(box.count); ++d) {
-    cuts_.emplace_back(box, d, chunking.shape[d]);
-    stepped_strides_.push_back(chunk_strides_[d] *
-                               std::min(box.step[d], chunking.shape[d]));
-    size_ *= cuts_.back().chunk_count();
-  }
-}
-
-bool ChunkGrid::Read(ChunkSource source, bool threaded,
-                     std::byte* packed) const {
-  const int64_t chunk_bytes = Product(chunking_.shape) * chunking_.item_size;
-  std::atomic<int64_t> next = 0;
-  std::atomic<bool> failed = false;
-  const auto work = [&](int64_t /*worker*/) {
-    ChunkDecoder decoder(chunking_.codecs, chunk_bytes, chunking_.item_size);
-    for (int64_t i = next++; i < size_ && !failed; i = next++) {
-      if (!ReadOne(i, source, decoder, packed)) failed = true;
+ChunkGrid::ChunkGrid(Dims shape, Dims chunk_shape, const Box& box,
+                     const Target& target)
+    : shape_(shape.begin(), shape.end()),
+      chunk_shape_(chunk_shape.begin(), chunk_shape.end()),
+      step_(box.step),
+      list_dim_(box.list_dim),
+      target_(target),
+      cuts_(shape.size()) {
+  for (int d = 0; d < std::ssize(shape); ++d) {
+    const int64_t size = chunk_shape[d];
+    if (d == list_dim_) CutList(box);
+    for (int64_t i = 0; d != list_dim_ && i < box.count[d];
+         i += cuts_[d].back().count) {
+      const int64_t position = box.start[d] + i * box.step[d];
+      const int64_t from = position % size;
+      cuts_[d].push_back(
+          {position / size, from, i,
+           std::min(CeilDiv(size - from, box.step[d]), box.count[d] - i)});
     }
-  };
-  const bool parallel =
-      threaded && size_ > kParallelBytes / (chunk_bytes * kDecodingCost);
-  ParallelFor(parallel ? std::min<int64_t>(ThreadLimit(), size_) : 1, work);
-  return !failed;
+    // A longer step is never taken within a chunk, and could overflow.
+    step_[d] = std::min(step_[d], size);
+    size_ *= std::ssize(cuts_[d]);
+  }
 }
 
-bool ChunkGrid::ReadOne(int64_t index, ChunkSource source,
-                        ChunkDecoder& decoder, std::byte* packed) const {
-  Shape corner(cuts_.size());
-  Shape counts(cuts_.size());
-  absl::Span<const Cut> listed;
-  int64_t from = 0;
-  int64_t to = 0;
-  for (int d = static_cast<int>(cuts_.size()) - 1; d >= 0; --d) {
-    const absl::Span<const Cut> cuts =
-        cuts_[d].OfChunk(index % cuts_[d].chunk_count());
-    index /= cuts_[d].chunk_count();
-    corner[d] = cuts[0].chunk_start;
-    counts[d] = cuts[0].count;
-    if (d == listed_dim_) {
-      listed = cuts;
+void ChunkGrid::CutList(const Box& box) {
+  std::vector<std::pair<int64_t, int64_t>> sorted(box.list.size());
+  for (int64_t i = 0; i < std::ssize(sorted); ++i)
+    sorted[i] = {box.list[i], target_.places.empty() ? i : target_.places[i]};
+  std::ranges::sort(sorted);
+  listed_.reserve(sorted.size());
+  places_.reserve(sorted.size());
+  const int64_t size = chunk_shape_[list_dim_];
+  std::vector<Cut>& cuts = cuts_[list_dim_];
+  for (const auto [position, place] : sorted) {
+    if (cuts.empty() || cuts.back().chunk != position / size)
+      cuts.push_back({position / size, 0, std::ssize(listed_), 0});
+    ++cuts.back().count;
+    listed_.push_back(position % size);
+    places_.push_back(place);
+  }
+}
+
+void ChunkGrid::Find(int64_t index, ChunkPart& part) const {
+  auto& [number, corner, box, target] = part;
+  number = 0;
+  corner = box.start = box.count = box.step = step_;
+  box.list_dim = list_dim_;
+  target = target_;
+  int64_t chunks_after = 1;
+  for (int d = static_cast<int>(shape_.size()) - 1; d >= 0; --d) {
+    const Cut& cut = cuts_[d][index % std::ssize(cuts_[d])];
+    index /= std::ssize(cuts_[d]);
+    number += cut.chunk * chunks_after;
+    chunks_after *= CeilDiv(shape_[d], chunk_shape_[d]);
+    corner[d] = cut.chunk * chunk_shape_[d];
+    box.start[d] = cut.from;
+    box.count[d] = cut.count;
+    if (d == list_dim_) {
+      box.list.assign(listed_.begin() + cut.to,
+                      listed_.begin() + cut.to + cut.count);
+      target.places = absl::MakeSpan(places_).subspan(cut.to, cut.count);
     } else {
-      from += cuts[0].from * chunk_strides_[d];
-      to += cuts[0].to * box_strides_[d];
+      target.offset += cut.to * target.strides[d];
     }
   }
-  const std::optional<StoredChunk> stored = source(corner, decoder.room());
-  const std::byte* chunk = stored ? decoder.Decode(*stored) : nullptr;
-  if (chunk == nullptr) return false;
-  const int64_t item_size = chunking_.item_size;
-  const CopyPlan plan(counts, box_strides_, stepped_strides_, item_size);
-  for (const Cut& cut : listed)
-    plan.Run(
-        packed + (to + cut.to * box_strides_[listed_dim_]) * item_size,
-        chunk + (from + cut.from * chunk_strides_[listed_dim_]) * item_size);
-  return true;
+}
+
+absl::Status ChunkGrid::Blame(const ChunkPart& part,
+                              const absl::Status& status) const {
+  if (status.ok()) return status;
+  return Annotate(status, "the chunk of rows ", part.corner[0], " to ",
+                  std::min(part.corner[0] + chunk_shape_[0], shape_[0]) - 1,
+                  absl::IsDataLoss(status) ? " is damaged" : "");
 }
 
 }  // namespace tdict::internal

@@ -1,81 +1,72 @@
-// Reads any part of an array that is stored in chunks, whatever stores them.
+// Cuts a box into the parts that lie in one chunk each.
 
 #ifndef TDICT_PERSISTENT_INTERNAL_CHUNKS_GRID_H_
 #define TDICT_PERSISTENT_INTERNAL_CHUNKS_GRID_H_
 
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <vector>
 
-#include "absl/functional/function_ref.h"
-#include "absl/types/span.h"
-#include "tdict/persistent/internal/chunks/codecs.h"
+#include "absl/status/status.h"
 #include "tdict/persistent/internal/chunks/selection.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/shape.h"
 
 namespace tdict::internal {
 
-// How an array is cut into chunks, and how each is encoded.
-struct Chunking {
-  Shape shape;  // Of one chunk.
-  int64_t item_size = 0;
-  std::vector<Codec> codecs;  // In the order of writing.
+// What a box takes from one chunk.
+struct ChunkPart {
+  // `box` as a part of the whole array.
+  Box InArray() const;
+
+  int64_t number = 0;  // Among all the array's chunks, in row-major order.
+  Shape corner;        // The chunk's first element.
+  Box box;             // Within the chunk.
+  Target target;       // Where `box` goes. It lasts as long as the grid.
 };
 
-// Puts the stored bytes of the chunk whose first element is at `corner` into
-// `room`. Returns nothing if the chunk is missing, unreadable or too long.
-using ChunkSource = absl::FunctionRef<std::optional<StoredChunk>(
-    Dims corner, absl::Span<std::byte> room)>;
-
-// The chunks that a box touches, and what the box takes from each.
+// The chunks that a box touches.
 class ChunkGrid {
  public:
-  // `box` is not empty. `chunking` must outlive the grid.
-  ChunkGrid(const Chunking& chunking, const Box& box);
+  // `box` is not empty, lies within an array of `shape`, and goes to `target`.
+  ChunkGrid(Dims shape, Dims chunk_shape, const Box& box, const Target& target);
 
   // The number of those chunks.
   int64_t size() const { return size_; }
 
-  // Fills `packed` with the box, reading and decoding each chunk once. If
-  // `threaded`, `source` may be called from several threads. Returns false if a
-  // chunk cannot be read or decoded.
-  bool Read(ChunkSource source, bool threaded, std::byte* packed) const;
+  // Whether the box lists positions in many chunks, as a random sample does.
+  bool is_scattered() const {
+    return list_dim_ >= 0 && cuts_[list_dim_].size() > 2;
+  }
+
+  // Overwrites `part` with that of one chunk, from 0 to size() - 1.
+  void Find(int64_t index, ChunkPart& part) const;
+
+  // Names the rows of the part's chunk in an error.
+  absl::Status Blame(const ChunkPart& part, const absl::Status& status) const;
 
  private:
-  // What a box takes from one chunk, along one dimension.
+  // What the box takes from one chunk, along one dimension.
   struct Cut {
-    int64_t chunk_start;
-    int64_t from;  // Within the chunk.
-    int64_t to;    // Within the box.
+    int64_t chunk;
+    // Within the chunk. Zero for the listed dimension.
+    int64_t from;
+    // Within the box, or for the listed dimension within `listed_`.
+    int64_t to;
     int64_t count;
   };
 
-  // The cuts along a dimension, by chunk. Only a list has several to a chunk.
-  struct Cuts {
-    Cuts(const Box& box, int dim, int64_t chunk_size);
+  void CutList(const Box& box);
 
-    int64_t chunk_count() const { return std::ssize(firsts) - 1; }
-    absl::Span<const Cut> OfChunk(int64_t i) const {
-      return {&all[firsts[i]], firsts[i + 1] - firsts[i]};
-    }
-
-    std::vector<Cut> all;
-    std::vector<size_t> firsts;
-  };
-
-  // Copies what the box takes from one chunk. `index` counts in row-major
-  // order.
-  bool ReadOne(int64_t index, ChunkSource source, ChunkDecoder& decoder,
-               std::byte* packed) const;
-
-  const Chunking& chunking_;
-  int listed_dim_;  // The one that may have several cuts to a chunk.
-  Shape box_strides_;
-  Shape chunk_strides_;
-  Shape stepped_strides_;
-  std::vector<Cuts> cuts_;
+  Shape shape_;
+  Shape chunk_shape_;
+  Shape step_;
+  int list_dim_;
+  Target target_;
+  std::vector<std::vector<Cut>> cuts_;  // For each dimension.
+  // The list, sorted by chunk: each position within its chunk, and its place.
+  std::vector<int64_t> listed_;
+  std::vector<int64_t> places_;
   int64_t size_ = 1;
 };
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "absl/status/statusor.h"
@@ -28,6 +29,10 @@ struct Placement {
 };
 
 }  // namespace
+
+Target Target::Packed(std::byte* data, const Box& box) {
+  return {.data = data, .strides = RowMajorStrides(box.count)};
+}
 
 Box Box::Whole(Dims shape) {
   return {.start = Shape(shape.size(), 0),
@@ -62,13 +67,22 @@ bool Box::IsWithin(Dims shape) const {
   return true;
 }
 
-void Box::Gather(std::byte* packed, const std::byte* array, Dims shape,
+void Box::Gather(const Target& target, const std::byte* array, Dims shape,
                  int64_t item_size) const {
   const Placement place(*this, shape);
-  const CopyPlan plan(count, RowMajorStrides(count), place.strides, item_size,
+  const CopyPlan plan(count, target.strides, place.strides, item_size,
                       list_dim);
+  std::byte* to = target.data + target.offset * item_size;
   array += place.offset * item_size;
-  list_dim < 0 ? plan.Run(packed, array) : plan.Gather(packed, array, list);
+  list_dim < 0 ? plan.Run(to, array)
+               : plan.Gather(to, array, list, target.places);
+}
+
+void Box::ListPages(const std::byte* array, Dims shape, int64_t item_size,
+                    PageList& pages) const {
+  const Placement place(*this, shape);
+  pages.Add(count, {array + place.offset * item_size, place.strides, item_size},
+            list_dim, list);
 }
 
 void Box::Scatter(std::byte* array, const std::byte* packed, Dims shape,
@@ -115,6 +129,21 @@ absl::StatusOr<Selection> Selection::Of(Dims shape, const Window& window,
     axis.step = axis.step < 0 ? -1 : 1;
   }
   return selection;
+}
+
+std::optional<Target> Selection::Into(std::byte* data, Dims strides,
+                                      absl::Span<const int64_t> places) const {
+  if (arrangement.Repeats() || (box.list_dim < 0 && !places.empty()))
+    return std::nullopt;
+  const Window whole = arrangement.Extended(box.count);
+  Target target{data, 0, Shape(box.count.size(), 0), places};
+  for (size_t a = 0; a < whole.axes.size(); ++a) {
+    const auto [dim, size, step] = whole.axes[a];
+    if (dim == Window::kNew) continue;
+    target.strides[dim] = step * strides[a];
+    if (step < 0) target.offset += (size - 1) * strides[a];
+  }
+  return target;
 }
 
 }  // namespace tdict::internal

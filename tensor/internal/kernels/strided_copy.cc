@@ -258,13 +258,19 @@ void CopyPlan::Run(std::byte* to, const std::byte* from) const {
 }
 
 void CopyPlan::Gather(std::byte* to, const std::byte* from,
-                      absl::Span<const int64_t> rows) const {
+                      absl::Span<const int64_t> rows,
+                      absl::Span<const int64_t> places) const {
   if (width_ == 0 || rows.empty()) return;
   // A narrow row costs a cache miss, whatever its width.
   const int64_t cost = std::max(bytes(), 2 * kCacheLine) * std::ssize(rows);
   ParallelRanges(std::ssize(rows), cost, [&](int64_t begin, int64_t end) {
-    GatherLoops(loops_, skipped_, width_, rows.subspan(begin, end - begin),
-                to + begin * skipped_.to_step, from);
+    if (places.empty())
+      return GatherLoops(loops_, skipped_, width_,
+                         rows.subspan(begin, end - begin),
+                         to + begin * skipped_.to_step, from);
+    for (int64_t i = begin; i < end; ++i)
+      RunLoops(loops_, width_, to + places[i] * skipped_.to_step,
+               from + rows[i] * skipped_.from_step);
   });
 }
 

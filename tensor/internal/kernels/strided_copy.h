@@ -23,9 +23,11 @@ class CopyPlan {
 
   void Run(std::byte* to, const std::byte* from) const;
 
-  // Copies slice rows[i] of `from` to slice i of `to`.
+  // Copies slice rows[i] of `from` to slice places[i] of `to`, or without
+  // `places` to slice i. No two places are equal.
   void Gather(std::byte* to, const std::byte* from,
-              absl::Span<const int64_t> rows) const;
+              absl::Span<const int64_t> rows,
+              absl::Span<const int64_t> places = {}) const;
 
   // Copies slice i of `from` to slice rows[i] of `to`. The last of equal rows
   // wins.

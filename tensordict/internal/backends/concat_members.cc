@@ -174,6 +174,9 @@ class Cache {
     return *std::move(dict);
   }
 
+  // The first member takes one place for good.
+  int64_t most_open() const { return max_open_ - 1; }
+
   absl::Status Flush() {
     std::unique_lock lock(CacheMutex());
     const Recent open = recent_;
@@ -238,6 +241,8 @@ class Opened final : public ConcatMembers {
     derivations.push_back(std::move(derive));
     return std::make_shared<Opened>(starts(), cache_, std::move(derivations));
   }
+
+  int64_t most_open() const override { return cache_->most_open(); }
 
   absl::Status Flush() const override { return cache_->Flush(); }
 

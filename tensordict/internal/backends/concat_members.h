@@ -56,6 +56,9 @@ class ConcatMembers {
   // Empty if they are opened on demand.
   virtual absl::Span<const TensorDict> held() const { return {}; }
 
+  // How many members can be in use together without one being opened twice.
+  virtual int64_t most_open() const { return count(); }
+
   virtual absl::Status Flush() const = 0;
 
  protected:

@@ -308,35 +308,6 @@ absl::StatusOr<TensorDict> LazyConcatBackend::Filtered(
       [dropped](const TensorDict& member) { return member.Exclude(dropped); });
 }
 
-absl::StatusOr<TensorDict> LazyConcatBackend::Gather(const Rows& rows) const {
-  std::vector<TensorDict> parts;
-  const auto add = [&](const Run& run, const Rows& chosen) {
-    // Cat() compares the later parts with this one.
-    if (parts.empty()) TDICT_RETURN_IF_ERROR(CheckMember(run.member));
-    TDICT_ASSIGN_OR_RETURN(const TensorDict view, ViewOfRun(run));
-    TDICT_ASSIGN_OR_RETURN(
-        TensorDict part,
-        Annotate(view.backend().Gather(chosen), "member ", run.member));
-    parts.push_back(std::move(part));
-    return absl::OkStatus();
-  };
-  if (rows.dim() != axis_) {
-    for (const Run& run : Runs()) TDICT_RETURN_IF_ERROR(add(run, rows));
-    return Cat(parts, axis_);
-  }
-  // Each member is visited once, and the order is restored afterwards.
-  std::vector<int64_t> order(rows.size());
-  int64_t gathered = 0;
-  for (const Group& group : Groups(rows.positions())) {
-    TDICT_RETURN_IF_ERROR(add(group.run, Rows(axis_, group.within)));
-    for (const int64_t place : group.places) order[place] = gathered++;
-  }
-  TDICT_ASSIGN_OR_RETURN(TensorDict sorted,
-                         parts.size() == 1 ? parts[0] : Cat(parts, axis_));
-  if (std::ranges::is_sorted(order)) return sorted;
-  return sorted.backend().Gather(Rows(axis_, order));
-}
-
 absl::Status LazyConcatBackend::Write(const Rows* rows,
                                       const TensorDict& source,
                                       Phase phase) const {

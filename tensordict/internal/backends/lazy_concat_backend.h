@@ -12,9 +12,11 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tdict/tensor/internal/prefetch.h"
 #include "tdict/tensor/internal/window.h"
 #include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/internal/backends/concat_members.h"
+#include "tdict/tensordict/internal/backends/shares.h"
 #include "tdict/tensordict/internal/key_filter.h"
 #include "tdict/tensordict/tensordict.h"
 
@@ -69,6 +71,8 @@ class LazyConcatBackend final : public Backend {
   absl::StatusOr<TensorDict> Isolate(std::string_view name) const override;
   absl::StatusOr<TensorDict> Filtered(const KeyFilter& filter) const override;
   absl::StatusOr<TensorDict> Gather(const Rows& rows) const override;
+  absl::Status GatherInto(const Rows& rows, MemoryBackend& out) const override;
+  void ListPages(const Rows& rows, PageList& pages) const override;
   absl::Status Write(const Rows* rows, const TensorDict& source,
                      Phase phase) const override;
   absl::Status Flush() const override;
@@ -105,6 +109,19 @@ class LazyConcatBackend final : public Backend {
   // They cover the axis. If it is empty there is one, of no rows.
   std::vector<Run> Runs() const;
   std::vector<Group> Groups(absl::Span<const int64_t> positions) const;
+  // Appends what `group` chooses. A member that is a concatenation of held
+  // members gives a share for each of those.
+  absl::Status AddShares(Group group, std::vector<Share>& shares) const;
+  // Copies each of `rows`, which are along the joined axis, straight to its
+  // place in `out`. Returns false if that cannot be done; unless `is_new`,
+  // `out` is then unchanged.
+  absl::StatusOr<bool> Place(const Rows& rows, MemoryBackend& out,
+                             bool is_new) const;
+  // Asks for the cold pages of members that were opened on demand, which
+  // ListPages() leaves out. `shares` hold some of `rows`.
+  void RequestOpened(const Rows& rows, absl::Span<const Share> shares) const;
+  // Gathers from each member, and joins the results.
+  absl::StatusOr<TensorDict> GatherAndJoin(const Rows& rows) const;
   // A member, which is refused if windows on the whole do not fit it.
   absl::StatusOr<TensorDict> Member(int64_t position) const;
   absl::StatusOr<TensorDict> ViewOfRun(const Run& run) const;
@@ -114,6 +131,7 @@ class LazyConcatBackend final : public Backend {
   Joined joined_;
   Window window_;
   int axis_;
+  Prefetcher opened_prefetcher_;
 };
 
 }  // namespace tdict::internal

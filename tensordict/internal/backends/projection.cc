@@ -114,6 +114,11 @@ class Projected final : public Backend {
         .Materialize();
   }
 
+  void ListPages(const Rows& rows, PageList& pages) const override {
+    for (const Part& part : parts_)
+      part.holder.backend().ListPages(rows, pages);
+  }
+
   absl::Status Set(std::string_view /*name*/, Entry /*entry*/,
                    Phase /*phase*/) override {
     return ReadOnly();

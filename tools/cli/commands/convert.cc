@@ -59,10 +59,15 @@ absl::StatusOr<Verdict> Convert(const Arguments& arguments) {
                                  return row.compresses;
                                }),
                                " can be compressed"));
-  const SaveOptions options{
+  SaveOptions options{
       .if_exists =
           arguments.Has("overwrite") ? IfExists::kReplace : IfExists::kFail,
       .compression = compress ? Compression::kDeflate : Compression::kNone};
+  if (arguments.Has("zstd")) {
+    if (format != Format::kHdf5)
+      return Misuse("only .h5 can be compressed with zstd");
+    options.compression = Compression::kZstd;
+  }
   TDICT_ASSIGN_OR_RETURN(TensorDict dict, SelectWithProgress(arguments));
 
   absl::Status status = SaveWithProgress(dict, target, format, options);
@@ -108,6 +113,7 @@ Command ConvertCommand() {
        {"cast", "[KEY=]DTYPE",
         "convert the tensors at KEY, or all floats; may be repeated"},
        {"compress", "", "deflate a .tdz, .h5 or .npz"},
+       {"zstd", "", "compress an .h5 with zstd, which is quicker to read"},
        {"skip-unsupported", "",
         "leave out what DST cannot hold, in place of failing"},
        {"episode-key", "NAME",

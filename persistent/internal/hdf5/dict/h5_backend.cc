@@ -1,6 +1,7 @@
 #include "tdict/persistent/internal/hdf5/dict/h5_backend.h"
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <limits>
 #include <memory>
@@ -12,6 +13,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
 #include "tdict/persistent/internal/hdf5/dict/append.h"
@@ -311,6 +313,55 @@ absl::StatusOr<TensorDict> H5Backend::Gather(const Rows& rows) const {
     result->Put(key, *std::move(entry));
   }
   return TensorDict(std::move(result));
+}
+
+absl::Status H5Backend::GatherInto(const Rows& rows, MemoryBackend& out) const {
+  const Lens shown = Shown();
+  const auto fill = [&](const std::string& name, const Entry& to) {
+    if (const auto* tensor = to.As<Tensor>())
+      return PlaceLeaf(name, rows, {}, *tensor);
+    TDICT_ASSIGN_OR_RETURN(const Member member, Find(name));
+    if (member.group != nullptr)
+      return Child(name, member.group)
+          .backend()
+          .GatherInto(rows, *MemoryBackend::Of(*to.As<TensorDict>()));
+    TDICT_ASSIGN_OR_RETURN(
+        Entry read,
+        member.leaf->Read({group_->batch_size(), shown.window, &rows}));
+    out.Put(name, std::move(read));
+    return absl::OkStatus();
+  };
+  for (size_t i = 0; i < out.size(); ++i) {
+    if (const absl::Status status = fill(out.name(i), out.entry(i));
+        !status.ok())
+      return Annotate(status, Quote(out.name(i)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status H5Backend::PlaceLeaf(std::string_view name, const Rows& rows,
+                                  absl::Span<const int64_t> places,
+                                  const Tensor& out) const {
+  TDICT_ASSIGN_OR_RETURN(const Member member, Find(name));
+  TDICT_ASSIGN_OR_RETURN(
+      const bool done,
+      member.leaf->ReadInto({group_->batch_size(), Shown().window, &rows},
+                            places, out));
+  return done ? absl::OkStatus() : Backend::PlaceLeaf(name, rows, places, out);
+}
+
+void H5Backend::ListPages(const Rows& rows, PageList& pages) const {
+  const Lens shown = Shown();
+  for (const std::string& key : Keys().value_or(std::vector<std::string>())) {
+    const absl::StatusOr<Member> member = Find(key);
+    if (!member.ok()) continue;
+    if (member->group != nullptr) {
+      Child(key, member->group).backend().ListPages(rows, pages);
+    } else {
+      member->leaf->ListPages({group_->batch_size(), shown.window, &rows},
+                              pages);
+    }
+  }
 }
 
 absl::Status H5Backend::Write(const Rows* rows, const TensorDict& source,

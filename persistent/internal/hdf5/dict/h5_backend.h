@@ -12,6 +12,7 @@
 #include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "tdict/persistent/internal/hdf5/dict/group.h"
 #include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/internal/key_filter.h"
@@ -67,6 +68,11 @@ class H5Backend final : public Backend {
   absl::StatusOr<TensorDict> Isolate(std::string_view name) const override;
   absl::StatusOr<TensorDict> Filtered(const KeyFilter& filter) const override;
   absl::StatusOr<TensorDict> Gather(const Rows& rows) const override;
+  absl::Status GatherInto(const Rows& rows, MemoryBackend& out) const override;
+  absl::Status PlaceLeaf(std::string_view name, const Rows& rows,
+                         absl::Span<const int64_t> places,
+                         const Tensor& out) const override;
+  void ListPages(const Rows& rows, PageList& pages) const override;
   absl::Status Write(const Rows* rows, const TensorDict& source,
                      Phase phase) const override;
   absl::Status Flush() const override;

@@ -17,7 +17,7 @@
 #include "hdf5.h"
 #include "tdict/base/internal/files/file.h"
 #include "tdict/persistent/internal/hdf5/file/superblock.h"
-#include "tdict/persistent/internal/hdf5/library/lzf_filter.h"
+#include "tdict/persistent/internal/hdf5/library/filters.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal::h5 {
@@ -148,7 +148,7 @@ absl::StatusOr<Id> MakeFileAccess(H5F_close_degree_t closing) {
     driver_id = H5FDregister(&driver);
     TDICT_RETURN_IF_ERROR(Check(driver_id, kAction));
   }
-  TDICT_RETURN_IF_ERROR(RegisterLzf());
+  TDICT_RETURN_IF_ERROR(RegisterFilters());
   TDICT_ASSIGN_OR_RETURN(Id access, Own(H5Pcreate(H5P_FILE_ACCESS), kAction));
   TDICT_RETURN_IF_ERROR(
       Check(H5Pset_driver(access.get(), driver_id, nullptr), kAction));

@@ -103,6 +103,7 @@ class Session::SharedFile {
   bool touched = false;  // Changed since it was opened.
   int modify_depth = 0;
   int64_t structure_version = 0;
+  int64_t content_version = 0;
   std::optional<absl::StatusOr<Storage>> mapping;
   std::map<const void*, std::function<absl::Status()>> deferred;
 };
@@ -248,6 +249,7 @@ absl::Status Session::Modify(Change kind,
   const LibraryLock lock;
   TDICT_RETURN_IF_ERROR(CheckWritable());
   file_->pending = file_->touched = true;
+  ++file_->content_version;
   file_->mapping.reset();
   if (kind == Change::kStructure)
     structure_version_ = ++file_->structure_version;
@@ -264,25 +266,30 @@ void Session::Defer(const void* key, std::function<absl::Status()> change) {
   if (auto& slot = file_->deferred[key]; !slot) slot = std::move(change);
 }
 
-bool Session::IsSettled() const {
+std::optional<int64_t> Session::SettledVersion() const {
   const LibraryLock lock;
-  return file_ != nullptr && !file_->pending;
+  if (file_ == nullptr || file_->pending) return std::nullopt;
+  return file_->content_version;
 }
 
 std::optional<Storage> Session::Mapped() const {
   const LibraryLock lock;
-  if (options_.loading == Loading::kRead || !IsSettled()) return std::nullopt;
+  if (options_.loading == Loading::kRead || !SettledVersion())
+    return std::nullopt;
   const JournaledFile& bytes = *file_->bytes;
-  // In a read-only file, these are from a journal that is yet to be applied.
-  if (!bytes.writable() && bytes.held_bytes() > 0) return std::nullopt;
+  if (!bytes.writable() && ImmutableFile() == nullptr) return std::nullopt;
   if (!file_->mapping) file_->mapping = MapWhole(bytes.file());
   if (!file_->mapping->ok()) return std::nullopt;
   return **file_->mapping;
 }
 
-bool Session::IsImmutable() const {
+std::shared_ptr<const File> Session::ImmutableFile() const {
   const LibraryLock lock;
-  return file_ != nullptr && !file_->bytes->writable();
+  // A read-only file holds bytes from a journal that is yet to be applied.
+  if (file_ == nullptr || file_->bytes->writable() ||
+      file_->bytes->held_bytes() > 0)
+    return nullptr;
+  return {file_->bytes, &file_->bytes->file()};
 }
 
 absl::Status Session::Flush() {

@@ -79,12 +79,13 @@ class Session {
   // it is given under one `key`.
   void Defer(const void* key, std::function<absl::Status()> change);
 
-  // Whether the bytes on disk are all that there is to the file.
-  bool IsSettled() const;
+  // The file is settled when the bytes on disk are all that there is to it.
+  // This is then a number that every change alters, and otherwise absent.
+  std::optional<int64_t> SettledVersion() const;
   // The whole file, if it is settled and can be mapped.
   std::optional<Storage> Mapped() const;
-  // Whether bytes that are settled stay so without the lock.
-  bool IsImmutable() const;
+  // The file, if it is settled and stays so without the lock. Otherwise null.
+  std::shared_ptr<const File> ImmutableFile() const;
 
   absl::Status Flush();
   absl::Status Close();

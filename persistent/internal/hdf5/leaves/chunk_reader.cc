@@ -1,91 +1,169 @@
 #include "tdict/persistent/internal/hdf5/leaves/chunk_reader.h"
 
-#include <array>
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <utility>
 
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "hdf5.h"
-#include "tdict/persistent/internal/chunks/codecs.h"
-#include "tdict/persistent/internal/chunks/grid.h"
+#include "tdict/base/internal/errors.h"
+#include "tdict/persistent/internal/chunks/cache.h"
+#include "tdict/persistent/internal/chunks/reader.h"
 #include "tdict/persistent/internal/hdf5/library/library.h"
-#include "tdict/persistent/internal/hdf5/library/lzf_filter.h"
+#include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal::h5 {
 namespace {
 
-// Each thread holds two chunks.
-constexpr int64_t kMaxChunkBytes = int64_t{64} << 20;
+// Listing this many chunks takes about as long as looking up one.
+constexpr int64_t kListedPerLookup = 64;
 
-std::optional<StoredChunk> ReadStored(const Session& session, hid_t dataset,
-                                      Dims corner, absl::Span<std::byte> room) {
-  const Sizes start = ToSizes(corner);
+// A chunk without filters is read whole only up to this size.
+constexpr int64_t kLargestPlainChunk = int64_t{1} << 20;
+
+bool Holds(const Storage& mapping, ChunkPlace place) {
+  return place.size <= mapping.size() - place.offset;
+}
+
+}  // namespace
+
+std::optional<ChunkReader::Snapshot> ChunkReader::Look(Dims shape,
+                                                       int64_t wanted) {
+  if (!pipeline_.decodable) return std::nullopt;
+  const LibraryLock lock;
+  const std::optional<int64_t> version = session_.SettledVersion();
+  if (!version) return std::nullopt;
+  if (std::exchange(version_, *version) != *version) content_ = NewContentId();
+  Snapshot snapshot{version_, content_, session_.ImmutableFile()};
+  const Dims chunk = pipeline_.chunking.shape;
+  if (snapshot.file != nullptr && !index_ &&
+      CountChunks(shape, chunk) / kListedPerLookup <= chunks_read_ + wanted)
+    index_ = ListChunks(dataset_, shape, chunk);
+  if (!index_ || index_->empty()) snapshot.file = nullptr;
+  if (snapshot.file != nullptr) snapshot.mapping = session_.Mapped();
+  return snapshot;
+}
+
+absl::Status ChunkReader::Read(Dims shape, const Box& box, const Target& target,
+                               Plainly plainly) {
+  const Chunking& chunking = pipeline_.chunking;
+  const ChunkGrid grid(shape, chunking.shape, box, target);
+  const std::optional<Snapshot> snapshot = Look(shape, grid.size());
+  chunks_read_ += grid.size();
+  const bool mapped = !pipeline_.filtered && snapshot && snapshot->mapping;
+  if (!pipeline_.filtered && !mapped &&
+      (!snapshot || chunking.bytes() > kLargestPlainChunk))
+    return plainly(box, target);
+  if (!snapshot) {
+    ChunkPart part;
+    for (int64_t i = 0; i < grid.size(); ++i) {
+      grid.Find(i, part);
+      TDICT_RETURN_IF_ERROR(grid.Blame(part, DecodePlainly(part, plainly)));
+    }
+    return absl::OkStatus();
+  }
+  const auto read =
+      [&](const ChunkPart& part,
+          ChunkDecoder& decoder) -> absl::StatusOr<std::optional<StoredChunk>> {
+    TDICT_ASSIGN_OR_RETURN(const std::optional<StoredChunk> stored,
+                           snapshot->file != nullptr
+                               ? ReadByIndex(*snapshot, part, decoder)
+                               : ReadByLookup(*snapshot, part, decoder));
+    if (!stored) TDICT_RETURN_IF_ERROR(plainly(part.InArray(), part.target));
+    return stored;
+  };
+  return ReadChunks(
+      chunking, grid,
+      {.read = read,
+       .threaded = !LibraryLock::IsHeld(),
+       .content = mapped ? std::nullopt : std::optional(snapshot->content)});
+}
+
+absl::StatusOr<std::optional<StoredChunk>> ChunkReader::ReadByIndex(
+    const Snapshot& snapshot, const ChunkPart& part,
+    ChunkDecoder& decoder) const {
+  const ChunkPlace place = (*index_)[part.number];
+  if (place.size == 0) return std::nullopt;
+  if (!pipeline_.filtered && snapshot.mapping &&
+      Holds(*snapshot.mapping, place))
+    return StoredChunk{{snapshot.mapping->data() + place.offset, place.size}};
+  // All of the chunk is needed, so a mapping would only add page faults.
+  TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> room,
+                         decoder.Room(place.size));
+  TDICT_RETURN_IF_ERROR(snapshot.file->ReadAt(place.offset, room));
+  return StoredChunk{room, place.skipped};
+}
+
+absl::StatusOr<std::optional<StoredChunk>> ChunkReader::ReadByLookup(
+    const Snapshot& snapshot, const ChunkPart& part,
+    ChunkDecoder& decoder) const {
+  const Sizes corner = ToSizes(part.corner);
   const LibraryLock lock;
   hsize_t size = 0;
-  if (!session.IsSettled() ||
-      H5Dget_chunk_storage_size(dataset, start.data(), &size) < 0 ||
-      size == 0 || size > room.size())
+  if (session_.SettledVersion() != snapshot.version ||
+      H5Dget_chunk_storage_size(dataset_, corner.data(), &size) < 0 ||
+      size == 0)
     return std::nullopt;
-  StoredChunk chunk{.size = size};
+  TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> room, decoder.Room(size));
+  StoredChunk chunk{room};
 #if H5_VERSION_GE(2, 0, 0)
   size_t capacity = room.size();
-  const herr_t result = H5Dread_chunk2(dataset, H5P_DEFAULT, start.data(),
+  const herr_t result = H5Dread_chunk2(dataset_, H5P_DEFAULT, corner.data(),
                                        &chunk.skipped, room.data(), &capacity);
 #else
-  const herr_t result = H5Dread_chunk(dataset, H5P_DEFAULT, start.data(),
+  const herr_t result = H5Dread_chunk(dataset_, H5P_DEFAULT, corner.data(),
                                       &chunk.skipped, room.data());
 #endif
   return result >= 0 ? std::optional(chunk) : std::nullopt;
 }
 
-}  // namespace
+absl::Status ChunkReader::DecodePlainly(const ChunkPart& part,
+                                        Plainly plainly) const {
+  Box around = part.InArray();
+  if (around.list.size() <= 1) return plainly(around, part.target);
+  // One read takes all from the first listed position to the last.
+  const int dim = std::exchange(around.list_dim, -1);
+  around.start[dim] = around.list.front();
+  around.count[dim] = around.list.back() - around.list.front() + 1;
+  Box within = Box::Whole(around.count);
+  within.list_dim = dim;
+  within.list = std::exchange(around.list, {});
+  within.count[dim] = std::ssize(within.list);
+  for (int64_t& position : within.list) position -= around.start[dim];
 
-std::optional<Chunking> ChunkingOf(hid_t creation_properties,
-                                   int64_t item_size) {
-  std::array<hsize_t, H5S_MAX_RANK> sizes{};
-  unsigned edge_options = 0;
-  const int rank =
-      H5Pget_chunk(creation_properties, H5S_MAX_RANK, sizes.data());
-  if (rank <= 0 || H5Pget_chunk_opts(creation_properties, &edge_options) < 0 ||
-      edge_options != 0)
-    return std::nullopt;
-  Chunking chunking{.shape = Shape(sizes.begin(), sizes.begin() + rank),
-                    .item_size = item_size};
-  const int64_t count = CountElements(chunking.shape).value_or(0);
-  if (count == 0 || count > kMaxChunkBytes / item_size) return std::nullopt;
-  for (int i = 0; i < H5Pget_nfilters(creation_properties); ++i) {
-    unsigned parameter = 0;
-    size_t parameter_count = 1;
-    const H5Z_filter_t filter =
-        H5Pget_filter2(creation_properties, i, nullptr, &parameter_count,
-                       &parameter, 0, nullptr, nullptr);
-    if (filter == H5Z_FILTER_DEFLATE) {
-      chunking.codecs.push_back(Codec::kZlib);
-    } else if (filter == kLzfFilter) {
-      chunking.codecs.push_back(Codec::kLzf);
-    } else if (filter == H5Z_FILTER_SHUFFLE &&
-               std::cmp_equal(parameter, item_size)) {
-      chunking.codecs.push_back(Codec::kShuffle);
-    } else {
-      return std::nullopt;
-    }
-  }
-  return chunking;
+  const int64_t item_size = pipeline_.chunking.item_size;
+  TDICT_ASSIGN_OR_RETURN(const Storage all,
+                         Storage::Empty(Product(around.count) * item_size));
+  TDICT_RETURN_IF_ERROR(
+      plainly(around, Target::Packed(all.MutableBytes()->data(), around)));
+  within.Gather(part.target, all.data(), around.count, item_size);
+  return absl::OkStatus();
 }
 
-bool ReadChunks(const Session& session, hid_t dataset, const Chunking& chunking,
-                const Box& box, std::byte* packed) {
-  const ChunkGrid grid(chunking, box);
-  // HDF5 caches a chunk, which serves a reader who goes row by row.
-  if (grid.size() == 1 && Product(box.count) < Product(chunking.shape))
-    return false;
-  return grid.Read(
-      [&](Dims corner, absl::Span<std::byte> room) {
-        return ReadStored(session, dataset, corner, room);
-      },
-      /*threaded=*/!LibraryLock::IsHeld(), packed);
+void ChunkReader::ListPages(Dims shape, const Box& box, PageList& pages) {
+  // The box may be a few rows of a sample, which is to find the index made.
+  constexpr int64_t kUsualSample = 256;
+  const std::optional<Snapshot> snapshot = Look(shape, kUsualSample);
+  if (!snapshot || !snapshot->mapping) return;
+  const Chunking& chunking = pipeline_.chunking;
+  const ChunkGrid grid(shape, chunking.shape, box,
+                       Target::Packed(nullptr, box));
+  ChunkPart part;
+  for (int64_t i = 0; i < grid.size(); ++i) {
+    grid.Find(i, part);
+    const ChunkPlace place = (*index_)[part.number];
+    if (place.size == 0 || !Holds(*snapshot->mapping, place)) continue;
+    const std::byte* chunk = snapshot->mapping->data() + place.offset;
+    if (!pipeline_.filtered) {
+      part.box.ListPages(chunk, chunking.shape, chunking.item_size, pages);
+    } else if (!FindChunk(snapshot->content, part.number)) {
+      pages.Add(chunk, place.size);
+    }
+  }
 }
 
 }  // namespace tdict::internal::h5

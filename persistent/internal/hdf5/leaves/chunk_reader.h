@@ -1,30 +1,84 @@
-// Reads compressed chunks as they are stored, and decodes them on many threads.
-// HDF5 would decode them one by one, under its lock and with a slower inflater.
+// Reads chunks as they are stored, and decodes them on many threads. HDF5 would
+// decode them one by one under its lock, and a large one again for each row.
 
 #ifndef TDICT_PERSISTENT_INTERNAL_HDF5_LEAVES_CHUNK_READER_H_
 #define TDICT_PERSISTENT_INTERNAL_HDF5_LEAVES_CHUNK_READER_H_
 
-#include <cstddef>
+#include <atomic>
 #include <cstdint>
+#include <memory>
 #include <optional>
+#include <utility>
+#include <vector>
 
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "hdf5.h"
+#include "tdict/persistent/internal/chunks/codecs.h"
 #include "tdict/persistent/internal/chunks/grid.h"
 #include "tdict/persistent/internal/chunks/selection.h"
 #include "tdict/persistent/internal/hdf5/file/session.h"
+#include "tdict/persistent/internal/hdf5/leaves/chunk_index.h"
+#include "tdict/persistent/internal/hdf5/leaves/pipeline.h"
+#include "tdict/tensor/internal/prefetch.h"
 
 namespace tdict::internal::h5 {
 
-// How a dataset is chunked, or nothing unless ReadChunks() has all its codecs.
-// Needs the library lock.
-std::optional<Chunking> ChunkingOf(hid_t creation_properties,
-                                   int64_t item_size);
+// For one chunked dataset of items of a fixed size. Thread-safe. Each `box`
+// below is not empty, and lies within the dataset's present `shape`.
+class ChunkReader {
+ public:
+  // Has HDF5 do a read.
+  using Plainly = absl::FunctionRef<absl::Status(const Box&, const Target&)>;
 
-// Fills `packed` with a box that is not empty, reading each chunk once. False
-// if it is not worth it, or a chunk is missing or will not decode. HDF5 should
-// then do the read, and will fill in or say what is wrong.
-bool ReadChunks(const Session& session, hid_t dataset, const Chunking& chunking,
-                const Box& box, std::byte* packed);
+  // `session` and `dataset` must outlive the reader.
+  ChunkReader(const Session& session, hid_t dataset, Pipeline pipeline)
+      : session_(session), dataset_(dataset), pipeline_(std::move(pipeline)) {}
+
+  absl::Status Read(Dims shape, const Box& box, const Target& target,
+                    Plainly plainly);
+
+  // Adds the stored bytes that Read() needs, if their places are known.
+  void ListPages(Dims shape, const Box& box, PageList& pages);
+
+ private:
+  // The file as one call sees it.
+  struct Snapshot {
+    int64_t version;  // Session::SettledVersion().
+    int64_t content;  // For the cache.
+    // If this is set, `index_` is complete, and no longer changes.
+    std::shared_ptr<const File> file;
+    // Only along with `file`, and only if that is mapped.
+    std::optional<Storage> mapping;
+  };
+
+  // Absent unless the stored chunks can be decoded here. Makes the index if it
+  // is worth that, given that about `wanted` more chunks are to be read.
+  std::optional<Snapshot> Look(Dims shape, int64_t wanted);
+
+  // Each of these returns nothing if HDF5 has to read the part.
+  absl::StatusOr<std::optional<StoredChunk>> ReadByIndex(
+      const Snapshot& snapshot, const ChunkPart& part,
+      ChunkDecoder& decoder) const;
+  absl::StatusOr<std::optional<StoredChunk>> ReadByLookup(
+      const Snapshot& snapshot, const ChunkPart& part,
+      ChunkDecoder& decoder) const;
+
+  // Has HDF5 decode the part's chunk, once.
+  absl::Status DecodePlainly(const ChunkPart& part, Plainly plainly) const;
+
+  const Session& session_;
+  const hid_t dataset_;
+  const Pipeline pipeline_;
+
+  std::atomic<int64_t> chunks_read_ = 0;
+
+  // Guarded by the library lock.
+  int64_t version_ = -1;
+  int64_t content_ = 0;
+  std::optional<std::vector<ChunkPlace>> index_;  // Absent until it is tried.
+};
 
 }  // namespace tdict::internal::h5
 

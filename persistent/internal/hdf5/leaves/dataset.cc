@@ -8,8 +8,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <filesystem>
+#include <functional>
 #include <limits>
 #include <memory>
+#include <numeric>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,7 +29,9 @@
 #include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
+#include "tdict/persistent/internal/hdf5/leaves/creation.h"
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
+#include "tdict/persistent/internal/hdf5/library/filters.h"
 #include "tdict/persistent/internal/hdf5/library/links.h"
 #include "tdict/serialization/internal/common/blob.h"
 #include "tdict/tensor/internal/tensor_access.h"
@@ -41,107 +45,8 @@ namespace {
 constexpr std::string_view kOpening = "open a dataset";
 constexpr std::string_view kCreating = "create a dataset";
 
-// A sampled row costs the decoding of its chunk, and smaller ones compress
-// badly.
-constexpr int64_t kChunkBytes = int64_t{16} << 10;
-constexpr int64_t kLargestChunkBytes = int64_t{64} << 20;
-
-Shape ChunkShape(Dims shape, int64_t item_size,
-                 const H5DatasetOptions& options) {
-  Shape chunk;
-  for (const int64_t size : shape) chunk.push_back(std::max<int64_t>(size, 1));
-  chunk[0] = 1;
-  const auto bytes = [&] {
-    return CountElements(chunk).value_or(kLargestChunkBytes + 1) >
-                   kLargestChunkBytes / item_size
-               ? kLargestChunkBytes + 1
-               : Product(chunk) * item_size;
-  };
-  while (bytes() > kLargestChunkBytes) {
-    int64_t& longest = *std::ranges::max_element(chunk);
-    if (longest == 1) break;
-    longest = CeilDiv(longest, 2);
-  }
-  int64_t rows = options.chunk_rows > 0 ? std::min(options.chunk_rows,
-                                                   kLargestChunkBytes / bytes())
-                                        : kChunkBytes / bytes();
-  if (!options.appendable) rows = std::min(rows, shape[0]);
-  chunk[0] = std::max<int64_t>(rows, 1);
-  return chunk;
-}
-
-absl::Status SetChunking(hid_t properties, Dims chunk,
-                         const H5DatasetOptions& options) {
-  TDICT_RETURN_IF_ERROR(
-      Check(H5Pset_chunk(properties, static_cast<int>(chunk.size()),
-                         ToSizes(chunk).data()),
-            kCreating));
-  if (options.shuffle)
-    TDICT_RETURN_IF_ERROR(Check(H5Pset_shuffle(properties), kCreating));
-  if (options.gzip_level > 0)
-    TDICT_RETURN_IF_ERROR(
-        Check(H5Pset_deflate(properties, options.gzip_level), kCreating));
-  return options.fletcher32 ? Check(H5Pset_fletcher32(properties), kCreating)
-                            : absl::OkStatus();
-}
-
-absl::StatusOr<Id> CreateUnlinked(hid_t file, hid_t type, Dims shape,
-                                  const H5DatasetOptions& options) {
-  TDICT_ASSIGN_OR_RETURN(const Id properties,
-                         Own(H5Pcreate(H5P_DATASET_CREATE), kCreating));
-  TDICT_RETURN_IF_ERROR(
-      Check(H5Pset_obj_track_times(properties.get(), false), kCreating));
-  Shape limits(shape.begin(), shape.end());
-  const bool filtered =
-      options.gzip_level > 0 || options.shuffle || options.fletcher32;
-  if (!shape.empty() &&
-      (filtered || options.chunk_rows > 0 || options.appendable)) {
-    // No chunk may exceed a fixed size, and none may be empty.
-    std::ranges::replace(limits, 0, -1);
-    if (options.appendable) limits[0] = -1;
-    TDICT_RETURN_IF_ERROR(SetChunking(
-        properties.get(),
-        ChunkShape(shape, static_cast<int64_t>(H5Tget_size(type)), options),
-        options));
-  }
-  TDICT_ASSIGN_OR_RETURN(const Id space, MakeSpace(shape, limits));
-  return OwnUnlinked(
-      H5Dcreate_anon(file, type, space.get(), properties.get(), H5P_DEFAULT),
-      kCreating);
-}
-
-// A dataset like `old`, with no data and no limit to its rows.
-absl::StatusOr<Id> CreateGrowing(const Session& session, hid_t old,
-                                 hid_t type) {
-  TDICT_ASSIGN_OR_RETURN(const Id properties,
-                         Own(H5Dget_create_plist(old), kCreating));
-  TDICT_ASSIGN_OR_RETURN(const Id old_space, Own(H5Dget_space(old), kCreating));
-  TDICT_ASSIGN_OR_RETURN(const Shape shape, ShapeOfSpace(old_space.get()));
-  Sizes old_limits(shape.size());
-  TDICT_RETURN_IF_ERROR(Check(
-      H5Sget_simple_extent_dims(old_space.get(), nullptr, old_limits.data()),
-      kCreating));
-  Shape limits(old_limits.begin(), old_limits.end());
-  std::ranges::replace(limits, 0, -1);
-  limits[0] = -1;
-  if (H5Pget_layout(properties.get()) != H5D_CHUNKED) {
-    // Filters would see only the addresses of data of variable length.
-    const bool addresses =
-        H5Tis_variable_str(type) > 0 || H5Tget_class(type) == H5T_VLEN;
-    H5DatasetOptions options =
-        addresses ? H5DatasetOptions() : session.options().datasets;
-    options.appendable = true;
-    TDICT_RETURN_IF_ERROR(SetChunking(
-        properties.get(),
-        ChunkShape(shape, static_cast<int64_t>(H5Tget_size(type)), options),
-        options));
-    TDICT_RETURN_IF_ERROR(Check(
-        H5Pset_alloc_time(properties.get(), H5D_ALLOC_TIME_INCR), kCreating));
-  }
-  TDICT_ASSIGN_OR_RETURN(const Id space, MakeSpace(shape, limits));
-  return OwnUnlinked(H5Dcreate_anon(session.file(), type, space.get(),
-                                    properties.get(), H5P_DEFAULT),
-                     kCreating);
+bool IsVariable(const ElementType& type) {
+  return type.variable_length || type.kind == ElementType::Kind::kSequence;
 }
 
 absl::Status CheckWithin(const Box& box, Dims shape) {
@@ -151,16 +56,6 @@ absl::Status CheckWithin(const Box& box, Dims shape) {
 }
 
 }  // namespace
-
-absl::Status CheckOptions(const H5DatasetOptions& options) {
-  if (options.gzip_level < 0 || options.gzip_level > 9)
-    return Invalid("gzip_level is ", options.gzip_level,
-                   ", and must be from 0 to 9");
-  if (options.chunk_rows < 0)
-    return Invalid("chunk_rows is ", options.chunk_rows,
-                   ", and cannot be negative");
-  return absl::OkStatus();
-}
 
 absl::StatusOr<bool> IsStoredOutside(hid_t dataset) {
   TDICT_ASSIGN_OR_RETURN(const Id properties,
@@ -198,24 +93,17 @@ absl::StatusOr<Dataset> Dataset::Open(std::shared_ptr<Session> session, Id id,
 absl::Status Dataset::ReadLayout() {
   TDICT_ASSIGN_OR_RETURN(const Id properties,
                          Own(H5Dget_create_plist(id()), kOpening));
-  for (int i = 0; i < H5Pget_nfilters(properties.get()); ++i) {
-    std::array<char, 128> name{};
-    size_t parameter_count = 0;
-    const H5Z_filter_t filter =
-        H5Pget_filter2(properties.get(), i, nullptr, &parameter_count, nullptr,
-                       name.size() - 1, name.data(), nullptr);
-    if (H5Zfilter_avail(filter) <= 0)
-      missing_filter_ =
-          absl::StrCat(Quote(name.data()), " (number ", filter, ")");
-  }
+  TDICT_ASSIGN_OR_RETURN(const Id stored, Own(H5Dget_type(id()), kOpening));
   const H5D_layout_t layout = H5Pget_layout(properties.get());
   writable_ = layout != H5D_VIRTUAL &&
               H5Pget_external_count(properties.get()) == 0 &&
               session_->Holds(id());
+  pipeline_ = Pipeline::Of(properties.get(), type_, H5Tget_size(stored.get()));
+  pipeline_.decodable &= writable_;
+  if (!shape_.empty() && pipeline_.chunking.shape.size() == shape_.size() &&
+      !IsVariable(type_))
+    chunks_ = std::make_unique<ChunkReader>(*session_, id(), pipeline_);
   if (!type_.raw || !writable_) return absl::OkStatus();
-  if (layout == H5D_CHUNKED && type_.dims.empty())
-    chunking_ = ChunkingOf(properties.get(), type_.item_size);
-  if (chunking_ && chunking_->shape.size() != shape_.size()) chunking_.reset();
   if (layout == H5D_CONTIGUOUS &&
       std::cmp_equal(H5Dget_storage_size(id()),
                      Product(shape_) * type_.item_size)) {
@@ -242,24 +130,53 @@ absl::StatusOr<Dataset> Dataset::Create(
   return Open(session, std::move(id));
 }
 
-absl::Status Dataset::Read(const Box& box, std::byte* packed) const {
+absl::Status Dataset::ReadInto(const Box& box, const Target& target) const {
   if (box.empty()) return absl::OkStatus();
   TDICT_RETURN_IF_ERROR(CheckWithin(box, shape_));
-  if (offset_ && ReadMapped(box, packed)) return absl::OkStatus();
-  if (chunking_ && ReadChunks(*session_, id(), *chunking_, box, packed))
-    return absl::OkStatus();
-  return ReadPlainly(box, packed);
+  if (offset_ >= 0 && ReadMapped(box, target)) return absl::OkStatus();
+  if (chunks_ == nullptr) return ReadPlainlyInto(box, target);
+  return chunks_->Read(shape_, box, target,
+                       std::bind_front(&Dataset::ReadPlainlyInto, this));
 }
 
-bool Dataset::ReadMapped(const Box& box, std::byte* packed) const {
+void Dataset::ListPages(const Box& box, PageList& pages) const {
+  if (box.empty() || !box.IsWithin(shape_)) return;
+  if (chunks_ != nullptr) chunks_->ListPages(shape_, box, pages);
+  if (const std::optional<Storage> file = Mapped())
+    box.ListPages(file->data() + offset_, shape_, type_.item_size, pages);
+}
+
+std::optional<Storage> Dataset::Mapped() const {
+  if (offset_ < 0) return std::nullopt;
+  std::optional<Storage> file = session_->Mapped();
+  if (file && Product(shape_) * type_.item_size > file->size() - offset_)
+    file.reset();
+  return file;
+}
+
+bool Dataset::ReadMapped(const Box& box, const Target& target) const {
   std::optional<LibraryLock> lock(std::in_place);
-  const std::optional<Storage> file = session_->Mapped();
-  if (!file || !offset_ ||
-      Product(shape_) * type_.item_size > file->size() - *offset_)
-    return false;
-  if (session_->IsImmutable()) lock.reset();
-  box.Gather(packed, file->data() + *offset_, shape_, type_.item_size);
+  const std::optional<Storage> file = Mapped();
+  if (!file) return false;
+  if (session_->ImmutableFile() != nullptr) lock.reset();
+  box.Gather(target, file->data() + offset_, shape_, type_.item_size);
   return true;
+}
+
+absl::Status Dataset::ReadPlainlyInto(const Box& box,
+                                      const Target& target) const {
+  if (target.places.empty() && IsRowMajor(box.count, target.strides))
+    return ReadPlainly(box, target.data + target.offset * type_.item_size);
+  TDICT_ASSIGN_OR_RETURN(
+      const Tensor packed,
+      Tensor::Empty(DType::kUInt8, {Product(box.count), type_.item_size}));
+  TDICT_RETURN_IF_ERROR(ReadPlainly(box, WritableData(packed)));
+  Box all = Box::Whole(box.count);
+  all.list_dim = box.list_dim;
+  all.list.resize(box.list.size());
+  std::iota(all.list.begin(), all.list.end(), 0);
+  all.Gather(target, packed.data(), box.count, type_.item_size);
+  return absl::OkStatus();
 }
 
 absl::Status Dataset::ReadPlainly(const Box& box, std::byte* packed) const {
@@ -271,7 +188,8 @@ absl::Status Dataset::ReadPlainly(const Box& box, std::byte* packed) const {
         Tensor::Empty(DType::kUInt8,
                       {Product(elements.count), type_.item_size}));
     TDICT_RETURN_IF_ERROR(ReadPlainly(elements, WritableData(whole)));
-    part.Gather(packed, whole.data(), elements.count, type_.item_size);
+    part.Gather(Target::Packed(packed, part), whole.data(), elements.count,
+                type_.item_size);
     return absl::OkStatus();
   }
   // HDF5 may leave alone what was never written.
@@ -281,17 +199,19 @@ absl::Status Dataset::ReadPlainly(const Box& box, std::byte* packed) const {
         return H5Dread(id(), type_.memory.get(), memory_space, file_space,
                        H5P_DEFAULT, packed);
       });
-  if (!absl::IsDataLoss(status) || missing_filter_.empty()) return status;
+  if (!absl::IsDataLoss(status) || pipeline_.missing_to_read.empty())
+    return status;
   return Unimplemented(
-      "the data needs the HDF5 filter ", missing_filter_,
+      "the data needs the HDF5 filter ", pipeline_.missing_to_read,
       ", which is not installed; set HDF5_PLUGIN_PATH to where its plugin is");
 }
 
 absl::Status Dataset::CheckWritable() const {
   if (!writable_)
     return Precondition("data in other files is read-only; open those");
-  if (!missing_filter_.empty())
-    return Unimplemented("writing needs the HDF5 filter ", missing_filter_,
+  if (!pipeline_.missing_to_write.empty())
+    return Unimplemented("writing needs the HDF5 filter ",
+                         pipeline_.missing_to_write,
                          ", which is not installed");
   return session_->CheckWritable();
 }
@@ -361,6 +281,7 @@ std::optional<std::pair<Box, Box>> Dataset::SplitAtType(const Box& box) const {
 absl::Status Dataset::ForEachSlab(const Box& box, std::string_view action,
                                   Transfer transfer) const {
   const LibraryLock lock;
+  const ChunkLimit limit(pipeline_.chunk_limit);
   TDICT_RETURN_IF_ERROR(session_->CheckOpen());
   TDICT_ASSIGN_OR_RETURN(const Id in_file, Own(H5Dget_space(id()), action));
   TDICT_ASSIGN_OR_RETURN(const Id in_memory,
@@ -472,11 +393,10 @@ absl::StatusOr<Id> Dataset::CopyAppendable() const {
   };
   // An item of variable length may stand for much more than its size.
   constexpr int64_t kMostSequences = 256;
-  const bool variable =
-      type_.variable_length || type_.kind == ElementType::Kind::kSequence;
-  TDICT_RETURN_IF_ERROR(CutRows(
-      extent, 0, extent[0],
-      variable ? kMostSequences : kPieceBytes / element_size, copy_piece));
+  TDICT_RETURN_IF_ERROR(
+      CutRows(extent, 0, extent[0],
+              IsVariable(type_) ? kMostSequences : kPieceBytes / element_size,
+              copy_piece));
   return copy;
 }
 

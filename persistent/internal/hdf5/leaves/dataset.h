@@ -20,8 +20,10 @@
 #include "tdict/persistent/internal/chunks/selection.h"
 #include "tdict/persistent/internal/hdf5/file/session.h"
 #include "tdict/persistent/internal/hdf5/leaves/chunk_reader.h"
+#include "tdict/persistent/internal/hdf5/leaves/pipeline.h"
 #include "tdict/persistent/internal/hdf5/library/element_type.h"
 #include "tdict/persistent/internal/hdf5/library/library.h"
+#include "tdict/tensor/internal/prefetch.h"
 #include "tdict/tensor/tensor.h"
 
 namespace tdict::internal::h5 {
@@ -52,11 +54,16 @@ class Dataset {
   bool is_field() const { return is_field_; }
   size_t space_rank() const { return shape_.size() - type_.dims.size(); }
 
-  // Straight from the mapped file or from its raw chunks, where the layout
-  // allows.
-  absl::Status Read(const Box& box, std::byte* packed) const;
-  // The same, by HDF5 alone.
+  // Reads straight from the mapped file or from its raw chunks, where the
+  // layout allows.
+  absl::Status ReadInto(const Box& box, const Target& target) const;
+  absl::Status Read(const Box& box, std::byte* packed) const {
+    return ReadInto(box, Target::Packed(packed, box));
+  }
+  // Reads by HDF5 alone.
   absl::Status ReadPlainly(const Box& box, std::byte* packed) const;
+  // Adds the bytes of the file that ReadInto() needs, where they are known.
+  void ListPages(const Box& box, PageList& pages) const;
 
   absl::Status CheckWritable() const;
   // The last of equal positions wins.
@@ -89,7 +96,10 @@ class Dataset {
       absl::FunctionRef<herr_t(hid_t memory_space, hid_t file_space)>;
 
   absl::Status ReadLayout();
-  bool ReadMapped(const Box& box, std::byte* packed) const;
+  // The whole file, if it is mapped and the dataset lies in it in one piece.
+  std::optional<Storage> Mapped() const;
+  bool ReadMapped(const Box& box, const Target& target) const;
+  absl::Status ReadPlainlyInto(const Box& box, const Target& target) const;
   // `box` has all of the type's dimensions.
   absl::Status ForEachSlab(const Box& box, std::string_view action,
                            Transfer transfer) const;
@@ -103,14 +113,10 @@ class Dataset {
   int64_t max_rows_ = 0;
   bool is_field_ = false;
   bool writable_ = true;
-  std::optional<int64_t> offset_;  // Of contiguous raw data in the file.
-  std::optional<Chunking> chunking_;
-
-  std::string missing_filter_;
+  int64_t offset_ = -1;  // Of contiguous raw data in the file, if there is any.
+  Pipeline pipeline_;
+  std::unique_ptr<ChunkReader> chunks_;  // Null if HDF5 reads the chunks.
 };
-
-// Refuses options that are out of range.
-absl::Status CheckOptions(const H5DatasetOptions& options);
 
 // Whether the data of `dataset` may lie in other files. Needs the library lock.
 absl::StatusOr<bool> IsStoredOutside(hid_t dataset);

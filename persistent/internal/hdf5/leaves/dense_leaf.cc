@@ -9,6 +9,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
@@ -117,6 +118,24 @@ absl::StatusOr<Entry> DenseLeaf::Read(const Part& part) const {
   Tensor arranged = ViewOf(packed, selection.arrangement);
   if (arranged.is_contiguous()) return arranged;
   return arranged.Clone();
+}
+
+absl::StatusOr<bool> DenseLeaf::ReadInto(const Part& part,
+                                         absl::Span<const int64_t> places,
+                                         const Tensor& out) const {
+  if (out.numel() == 0) return true;
+  TDICT_ASSIGN_OR_RETURN(const Selection selection,
+                         Selection::Of(shape(), part.window, part.rows));
+  const std::optional<Target> target =
+      selection.Into(WritableData(out), out.strides(), places);
+  if (target) TDICT_RETURN_IF_ERROR(dataset_.ReadInto(selection.box, *target));
+  return target.has_value();
+}
+
+void DenseLeaf::ListPages(const Part& part, PageList& pages) const {
+  const absl::StatusOr<Selection> selection =
+      Selection::Of(shape(), part.window, part.rows);
+  if (selection.ok()) dataset_.ListPages(selection->box, pages);
 }
 
 absl::StatusOr<Id> DenseLeaf::Write(const Part& part, const Entry& source,

@@ -58,6 +58,10 @@ class DenseLeaf final : public Leaf {
   }
   absl::StatusOr<EntryInfo> Describe(const Part& part) const override;
   absl::StatusOr<Entry> Read(const Part& part) const override;
+  absl::StatusOr<bool> ReadInto(const Part& part,
+                                absl::Span<const int64_t> places,
+                                const Tensor& out) const override;
+  void ListPages(const Part& part, PageList& pages) const override;
   absl::StatusOr<Id> Write(const Part& part, const Entry& source,
                            CheckRewrite check, Phase phase) const override;
   absl::StatusOr<Id> PrepareAppend(Dims batch_size, const Entry& rows,

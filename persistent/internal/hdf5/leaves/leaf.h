@@ -13,9 +13,11 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "hdf5.h"
 #include "tdict/persistent/h5_options.h"
 #include "tdict/persistent/internal/hdf5/library/library.h"
+#include "tdict/tensor/internal/prefetch.h"
 #include "tdict/tensor/internal/window.h"
 #include "tdict/tensordict/internal/backend.h"
 
@@ -69,6 +71,17 @@ class Leaf {
 
   // A writable copy.
   virtual absl::StatusOr<Entry> Read(const Part& part) const = 0;
+
+  // Does as Backend::PlaceLeaf() for a part with rows, which is dense. Returns
+  // false if it cannot read straight into `out`.
+  virtual absl::StatusOr<bool> ReadInto(const Part& /*part*/,
+                                        absl::Span<const int64_t> /*places*/,
+                                        const Tensor& /*out*/) const {
+    return false;
+  }
+
+  // Adds the bytes of the file that Read() needs, where they are known.
+  virtual void ListPages(const Part& /*part*/, PageList& /*pages*/) const {}
 
   // A leaf that cannot hold the result returns an unlinked object to take its
   // place, and otherwise none.

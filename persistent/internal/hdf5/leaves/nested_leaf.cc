@@ -20,6 +20,7 @@
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
 #include "tdict/persistent/internal/hdf5/library/links.h"
 #include "tdict/serialization/internal/common/json.h"
+#include "tdict/tensor/internal/prefetch.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
@@ -268,6 +269,11 @@ class PackedLeaf final : public NestedLeaf {
   }
 
   absl::StatusOr<NestedTensor> Load(Positions positions) const override {
+    index_prefetcher_.RequestIfCold(
+        positions, [&](Positions some, PageList& pages) {
+          for (const auto& leaf : {parts_.shapes, parts_.offsets})
+            leaf->dataset().ListPages(Box::Listed(leaf->shape(), some), pages);
+        });
     TDICT_ASSIGN_OR_RETURN(
         const Tensor shapes,
         parts_.shapes->Read(Box::Listed(index().shape(), positions)));
@@ -281,6 +287,16 @@ class PackedLeaf final : public NestedLeaf {
                            AsDataLoss(NestedTensor::Strided(values, shapes)));
     TDICT_ASSIGN_OR_RETURN(const std::vector<int64_t> starts,
                            packed.offsets().ToVector<int64_t>());
+    values_prefetcher_.RequestIfCold(
+        positions, [&](Positions some, PageList& pages) {
+          for (const int64_t& position : some) {
+            const int64_t i = &position - positions.data();
+            parts_.values->dataset().ListPages(
+                Box::Range(parts_.values->shape(), offsets[i],
+                           starts[i + 1] - starts[i]),
+                pages);
+          }
+        });
     // Components that follow each other in the file are one read.
     for (size_t first = 0, end = 1; first < offsets.size(); first = end++) {
       while (end < offsets.size() &&
@@ -354,6 +370,9 @@ class PackedLeaf final : public NestedLeaf {
   }
 
   Parts parts_;
+  // The places of the values are known only once the index has been read.
+  Prefetcher index_prefetcher_;
+  Prefetcher values_prefetcher_;
 };
 
 class SequenceLeaf final : public NestedLeaf {
