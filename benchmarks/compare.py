@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import chart, peers, python_workloads, shape_peers
+from benchmarks import chart, peers, python_workloads, shape_peers, storage_workloads
 from benchmarks.datasets import Datasets
 from benchmarks.timing import Peer, median_microseconds
 
@@ -26,6 +26,9 @@ class Workload:
     goal: float
     repetitions: int = 15
 
+
+# The size of tdict's chunk cache by default. The peers get as much.
+_CACHE = 64 << 20
 
 WORKLOADS = {
     "handoff": Workload("handoff", partial(peers.handoff, 1 << 30), 12),
@@ -46,6 +49,11 @@ WORKLOADS = {
     "h5_pixels": Workload("h5", partial(peers.sample_h5, "pixels", False), 8),
     "h5_vector_gzip": Workload("h5", partial(peers.sample_h5, "vector", True), 3.5),
     "h5_pixels_gzip": Workload("h5", partial(peers.sample_h5, "pixels", True), 4),
+    "cold_vector": Workload(None, partial(storage_workloads.cold, "cold_vector"), 1.1),
+    "cold_pixels": Workload(None, partial(storage_workloads.cold, "cold_pixels"), 2.5),
+    "zstd_vector": Workload(None, partial(storage_workloads.zstd, "smooth", _CACHE), 3.5),
+    "zstd_pixels": Workload(None, partial(storage_workloads.zstd, "pixels", _CACHE), 1.7),
+    "h5_big_chunks": Workload(None, partial(storage_workloads.big_chunks, _CACHE), 2),
     "py_sample_numpy": Workload(None, partial(python_workloads.sample, "NumPy take"), 1.4),
     "py_sample_tensordict": Workload(None, partial(python_workloads.sample, "tensordict"), 3.5),
     "py_h5_vector": Workload(None, python_workloads.sample_h5, 120),
@@ -54,6 +62,9 @@ WORKLOADS = {
     "py_replay_append": Workload(None, python_workloads.replay_append, 30),
     "py_handoff": Workload(None, python_workloads.handoff, 6),
     # In these, the aim is only that no peer wins.
+    "zstd_uncached": Workload(None, partial(storage_workloads.zstd, "smooth", 0), 1),
+    "big_chunks_uncached": Workload(None, partial(storage_workloads.big_chunks, 0), 1),
+    "h5_auto_chunks": Workload(None, partial(storage_workloads.auto_chunks, _CACHE), 1),
     "loader": Workload("training", peers.loader, 1),
     "sample_1": Workload("shapes", partial(peers.sample, "vector", batch=1), 1),
     "sample_65536": Workload("shapes", partial(peers.sample, "vector", batch=65536), 1),
@@ -130,7 +141,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         prog="tools/bazel run //benchmarks:compare --",
         description=__doc__,
-        epilog=f"It needs 5 GiB in $TMPDIR. The workloads are: {', '.join(WORKLOADS)}.",
+        epilog=f"It needs 16 GiB in $TMPDIR. The workloads are: {', '.join(WORKLOADS)}.",
     )
     parser.add_argument("--only", metavar="ID,...", help="run just these workloads")
     parser.add_argument("--json", metavar="FILE", help="also write the results to this file")

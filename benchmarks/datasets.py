@@ -8,10 +8,7 @@ import numpy as np
 import torch
 
 import tensordict
-
-Leaves = dict[tuple[str, ...], np.ndarray]
-
-_ROWS = {"vector": 1_000_000, "pixels": 20_000}
+from benchmarks.layouts import ROWS, Leaves, layout, mapped
 
 
 def random_leaves(count: int, bytes_each: int) -> dict[str, torch.Tensor]:
@@ -19,23 +16,13 @@ def random_leaves(count: int, bytes_each: int) -> dict[str, torch.Tensor]:
     return {f"leaf{i}": torch.rand(bytes_each // 4, generator=generator) for i in range(count)}
 
 
-def _layout(name: str) -> dict[tuple[str, ...], tuple[str, tuple[int, ...]]]:
-    rows = _ROWS[name]
-    obs = ("uint8", (rows, 4, 84, 84)) if name == "pixels" else ("float32", (rows, 17))
-    return {
-        ("obs",): obs,
-        ("next", "obs"): obs,
-        ("action",): ("float32", (rows, 6)),
-        ("reward",): ("float32", (rows,)),
-        ("done",): ("bool", (rows,)),
-    }
-
-
 def _random_transitions(name: str) -> tensordict.TensorDict:
     random = np.random.default_rng(0)
-    data = tensordict.TensorDict(batch_size=[_ROWS[name]])
-    for key, (dtype, shape) in _layout(name).items():
-        if key[-1] == "obs":
+    data = tensordict.TensorDict(batch_size=[ROWS[name]])
+    for key, (dtype, shape) in layout(name).items():
+        if name == "smooth" and dtype == "float32":
+            values = random.normal(0, 0.01, shape).cumsum(axis=0).astype(dtype)
+        elif key[-1] == "obs":
             values = random.integers(0, 4, shape, dtype="uint8").astype(dtype, copy=False)
         elif dtype == "bool":
             values = random.random(shape) < 0.5
@@ -46,7 +33,7 @@ def _random_transitions(name: str) -> tensordict.TensorDict:
 
 
 class Datasets:
-    """The transitions "vector" and "pixels" under `root`, by the names that datasets.h expects."""
+    """The data sets of layouts.py under `root`, by the names that datasets.h expects."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
@@ -60,11 +47,7 @@ class Datasets:
 
     def arrays(self, name: str) -> Leaves:
         """The leaves of directory(name), mapped by NumPy alone."""
-        path = self.directory(name)
-        return {
-            key: np.asarray(np.memmap(path / f"{'/'.join(key)}.memmap", dtype, "r", shape=shape))
-            for key, (dtype, shape) in _layout(name).items()
-        }
+        return mapped(self.directory(name))
 
     def h5(self, name: str, gzip: bool) -> Path:
         path = self.root / (f"{name}_gzip.h5" if gzip else f"{name}.h5")

@@ -14,7 +14,8 @@ import torch
 import torch.multiprocessing
 
 import tensordict
-from benchmarks.datasets import Datasets, Leaves, random_leaves
+from benchmarks.datasets import Datasets, random_leaves
+from benchmarks.layouts import Leaves
 from benchmarks.timing import Peer
 
 BATCH = 256
@@ -222,7 +223,8 @@ def sample_h5(name: str, gzip: bool, datasets: Datasets) -> Iterator[Peer]:
         """h5py takes only sorted rows without repeats."""
         return np.sort(random.choice(count, BATCH, replace=False))
 
-    with h5py.File(datasets.h5(name, gzip)) as file:
+    # tdict's chunk cache has 64 MiB in all, and nearly all the data is in two datasets.
+    with h5py.File(datasets.h5(name, gzip), rdcc_nbytes=32 << 20) as file:
         stored = {key: file["/".join(key)] for key in arrays}
 
         def by_list(rows: np.ndarray) -> Leaves:

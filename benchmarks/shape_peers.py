@@ -7,7 +7,8 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks.datasets import Datasets, Leaves
+from benchmarks.datasets import Datasets
+from benchmarks.layouts import Leaves
 from benchmarks.timing import Peer
 
 

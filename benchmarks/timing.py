@@ -1,5 +1,7 @@
 """Times one peer's way of doing a workload."""
 
+import functools
+import importlib.util
 import statistics
 import time
 from collections.abc import Callable
@@ -21,6 +23,15 @@ class Peer:
     check: Callable[[Any, Any], bool]
     # Called before each run, outside the timed part.
     prepare: Callable[[], Any] = lambda: None
+
+
+@functools.cache
+def is_installed(module: str) -> bool:
+    """Says once that a peer is skipped."""
+    if importlib.util.find_spec(module) is None:
+        print(f"Skipping {module}, which is not installed. The ratios without it do not count.")
+        return False
+    return True
 
 
 def median_microseconds(peer: Peer) -> float:

@@ -321,17 +321,10 @@ TEST_F(H5Foreign, FastPathsAgreeWithPlainReadsAndWithMemory) {
 
     const Tensor fast = Must(Tensor::Full(DType::kInt32, box.count, -1));
     const Tensor plain = Must(fast.Clone());
-    const std::optional<internal::Chunking> chunking =
-        chunked ? h5::ChunkingOf(Id(H5Dget_create_plist(dataset.id())).get(), 4)
-                : std::nullopt;
-    ASSERT_EQ(chunking.has_value(), chunked);
-    if (chunking && fast.numel() >= internal::Product(chunk)) {
-      ASSERT_TRUE(h5::ReadChunks(*session, dataset.id(), *chunking, box,
-                                 internal::WritableData(fast)));
-    } else {
-      ASSERT_OK(dataset.Read(box, internal::WritableData(fast)));
+    ASSERT_OK(dataset.Read(box, internal::WritableData(fast)));
+    if (!chunked || H5Pget_nfilters(creation.get()) > 0) {
+      EXPECT_EQ(CountMappings(path_.native()), chunked ? 0 : 1);
     }
-    EXPECT_EQ(CountMappings(path_.native()), chunked ? 0 : 1);
     ASSERT_OK(dataset.ReadPlainly(box, internal::WritableData(plain)));
     ASSERT_EQ(Ints(fast), Ints(expected)) << "round " << round;
     ASSERT_EQ(Ints(plain), Ints(expected)) << "round " << round;

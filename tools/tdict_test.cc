@@ -173,6 +173,17 @@ TEST_F(ProgramTest, ConvertGoesFromEveryFormatToEveryOther) {
   EXPECT_EQ(Tdict("convert from packed.dat"), 2);
 }
 
+TEST_F(ProgramTest, ConvertCompressesOnlyHdf5WithZstd) {
+  Put("from",
+      Dict({9999}, {{"x", Must(Tensor::Zeros(DType::kInt64, {9999}))}}));
+  Output("convert from --zstd to.h5");
+  EXPECT_THAT(ReadBytes(temp_ / "to.h5"), HasSubstr("zstd"));
+  EXPECT_LT(std::filesystem::file_size(temp_ / "to.h5"), 9999);
+  EXPECT_EQ(Tdict("diff from to.h5"), 0);
+  EXPECT_EQ(Tdict("convert from --zstd to.tdz"), 2);
+  EXPECT_THAT(err_, HasSubstr("only .h5"));
+}
+
 TEST_F(ProgramTest, ConvertChoosesKeysRowsAndDtypes) {
   Put("d.h5", Dict({}, {{{"a", "x"}, Iota({6, 2}, DType::kFloat64)},
                         {{"a", "n"}, Iota({6})},

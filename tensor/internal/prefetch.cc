@@ -162,11 +162,13 @@ void Prefetcher::RequestIfCold(absl::Span<const int64_t> rows,
   cold_.store(cold, kRelaxed);
 
   constexpr int64_t kLongestPause = 2'000'000;
-  const int64_t next =
-      start +
-      (cold ? 0 : std::min(100 * (Nanoseconds() - start), kLongestPause));
-  next_look_.store(next, kRelaxed);
-  if (due == 0 && !few.empty()) next_first_look = next;
+  const int64_t pause =
+      cold ? 0 : std::min(100 * (Nanoseconds() - start), kLongestPause);
+  next_look_.store(start + pause, kRelaxed);
+  // A few of them may come in quick succession.
+  if (due == 0 && !few.empty())
+    next_first_look =
+        std::max(next_first_look, start - 4 * kLongestPause) + pause;
 }
 
 }  // namespace tdict::internal

@@ -3,7 +3,7 @@
 import unittest
 
 from tests.hosts import host
-from tests.hosts.support import write
+from tests.hosts.support import PREFIX, write
 
 _WORKSPACE = """
 load("@bazel_tools//tools/build_defs/repo:git.bzl", "git_repository")
@@ -43,6 +43,21 @@ class WorkspaceTest(host.Host):
         self.depend("git", {})
         self.bazel.ok("build", "--nobuild", "//:job", "//manual")
         self.bazel.ok("build", "@tdict//serialization:wire_cc_proto", "@tdict//tensor:shape")
+
+    def test_codecs_can_be_left_out_or_missing(self) -> None:
+        codecs = ["blosc", "lz4", "zstd"]
+        target = "@tdict//persistent/internal/chunks:compression"
+        flags = [f"--@tdict//third_party:{c}=@tdict//third_party:no_{c}" for c in codecs]
+        self.assertNotIn("tdict_zstd", self.bazel.ok("cquery", f"deps({target})", *flags))
+        # A prefix that lacks their headers.
+        (self.scratch / "few/include").mkdir(parents=True)
+        (self.scratch / "few/lib").symlink_to(PREFIX / "lib")
+        for name in ["liblzf", "libdeflate.h"]:
+            (self.scratch / "few/include" / name).symlink_to(PREFIX / "include" / name)
+        few = f"--repo_env=TDICT_PREFIX={self.scratch / 'few'}"
+        found = self.bazel.labels("cquery", f"deps({target})", few)
+        self.assertLessEqual({f"@tdict//third_party:no_{c}" for c in codecs}, found)
+        self.bazel.ok("build", host.ALONE, few, target)
 
     def test_lower_layers_need_nothing_but_abseil(self) -> None:
         self.depend("git", {"com_google_absl": "abseil-cpp"})

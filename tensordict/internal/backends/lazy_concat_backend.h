@@ -112,14 +112,17 @@ class LazyConcatBackend final : public Backend {
   // Appends what `group` chooses. A member that is a concatenation of held
   // members gives a share for each of those.
   absl::Status AddShares(Group group, std::vector<Share>& shares) const;
+  absl::StatusOr<std::vector<Share>> SharesOf(
+      absl::Span<const Group> groups) const;
+  void ListGroups(absl::Span<const Group> groups, PageList& pages) const;
   // Copies each of `rows`, which are along the joined axis, straight to its
   // place in `out`. Returns false if that cannot be done; unless `is_new`,
   // `out` is then unchanged.
   absl::StatusOr<bool> Place(const Rows& rows, MemoryBackend& out,
                              bool is_new) const;
-  // Asks for the cold pages of members that were opened on demand, which
-  // ListPages() leaves out. `shares` hold some of `rows`.
-  void RequestOpened(const Rows& rows, absl::Span<const Share> shares) const;
+  // Asks for the cold pages of members that are opened on demand, which
+  // ListPages() leaves out. `groups` hold some of `rows`.
+  void RequestOpened(const Rows& rows, absl::Span<const Group> groups) const;
   // Gathers from each member, and joins the results.
   absl::StatusOr<TensorDict> GatherAndJoin(const Rows& rows) const;
   // A member, which is refused if windows on the whole do not fit it.

@@ -97,31 +97,51 @@ absl::Status LazyConcatBackend::AddShares(Group group,
   return absl::OkStatus();
 }
 
+absl::StatusOr<std::vector<Share>> LazyConcatBackend::SharesOf(
+    absl::Span<const Group> groups) const {
+  std::vector<Share> shares;
+  shares.reserve(groups.size());
+  for (const Group& group : groups)
+    TDICT_RETURN_IF_ERROR(AddShares(group, shares));
+  return shares;
+}
+
 absl::StatusOr<bool> LazyConcatBackend::Place(const Rows& rows,
                                               MemoryBackend& out,
                                               bool is_new) const {
-  std::vector<Group> groups = Groups(rows.positions());
-  const size_t at_once = members().most_open();
-  // Every member would have to be checked before the first row is written.
-  if (!is_new && groups.size() > at_once) return false;
+  const std::vector<Group> groups = Groups(rows.positions());
+  const auto fit = [&](absl::Span<const Share> shares) {
+    return CanPlace(shares, axis_, out) && (is_new || !MayDisturb(shares, out));
+  };
+  // Members that are opened on demand are held one at a time. Going over them
+  // twice is cheap only if they stay open.
+  const bool on_demand = members().held().empty();
+  const size_t most_open = members().most_open();
+  for (size_t i = 0; on_demand && !is_new && i < groups.size(); ++i) {
+    if (groups.size() > most_open) return false;
+    TDICT_ASSIGN_OR_RETURN(const std::vector<Share> shares,
+                           SharesOf({&groups[i], 1}));
+    if (!fit(shares)) return false;
+  }
   const std::vector<Key> other_keys = LeavesNotDense(out);
   std::vector<TensorDict> others;
   std::vector<int64_t> places;
-  for (size_t first = 0; first < groups.size(); first += at_once) {
-    std::vector<Share> shares;
-    for (Group& group : absl::MakeSpan(groups).subspan(first, at_once))
-      TDICT_RETURN_IF_ERROR(AddShares(std::move(group), shares));
-    if (!CanPlace(shares, axis_, out) || (!is_new && MayDisturb(shares, out)))
-      return false;
-    if (members().held().empty()) RequestOpened(rows, shares);
+  const size_t together = on_demand ? 1 : groups.size();
+  for (size_t first = 0; first < groups.size(); first += together) {
+    const absl::Span<const Group> rest = absl::MakeSpan(groups).subspan(first);
+    if (on_demand && first % most_open == 0)
+      RequestOpened(rows, rest.subspan(0, most_open));
+    TDICT_ASSIGN_OR_RETURN(const std::vector<Share> shares,
+                           SharesOf(rest.first(together)));
+    if (!fit(shares)) return false;
     for (const Share& share : shares) {
       TDICT_RETURN_IF_ERROR(PlaceShare(share, axis_, out));
       if (other_keys.empty()) continue;
-      TDICT_ASSIGN_OR_RETURN(const TensorDict rest,
+      TDICT_ASSIGN_OR_RETURN(const TensorDict kept,
                              share.dict.Select(other_keys));
       TDICT_ASSIGN_OR_RETURN(
           others.emplace_back(),
-          Annotate(rest.backend().Gather(Rows(axis_, share.rows)), "member ",
+          Annotate(kept.backend().Gather(Rows(axis_, share.rows)), "member ",
                    share.member));
       places.insert(places.end(), share.places.begin(), share.places.end());
     }
@@ -134,24 +154,27 @@ absl::StatusOr<bool> LazyConcatBackend::Place(const Rows& rows,
 }
 
 void LazyConcatBackend::RequestOpened(const Rows& rows,
-                                      absl::Span<const Share> shares) const {
+                                      absl::Span<const Group> groups) const {
   opened_prefetcher_.RequestIfCold(
       rows.positions(), [&](absl::Span<const int64_t> some, PageList& pages) {
         // For a few rows, those of a few members do as well.
-        for (const Share& share : shares.subspan(0, some.size()))
-          share.dict.backend().ListPages(
-              Rows(axis_, absl::MakeSpan(share.rows).subspan(0, some.size())),
-              pages);
+        ListGroups(groups.subspan(0, some.size()), pages);
       });
 }
 
 void LazyConcatBackend::ListPages(const Rows& rows, PageList& pages) const {
-  if (members().held().empty() || rows.dim() != axis_) return;
-  std::vector<Share> shares;
-  for (Group& group : Groups(rows.positions()))
-    AddShares(std::move(group), shares).IgnoreError();
-  for (const Share& share : shares)
-    share.dict.backend().ListPages(Rows(axis_, share.rows), pages);
+  if (!members().held().empty() && rows.dim() == axis_)
+    ListGroups(Groups(rows.positions()), pages);
+}
+
+void LazyConcatBackend::ListGroups(absl::Span<const Group> groups,
+                                   PageList& pages) const {
+  for (const Group& group : groups) {
+    std::vector<Share> shares;
+    AddShares(group, shares).IgnoreError();
+    for (const Share& share : shares)
+      share.dict.backend().ListPages(Rows(axis_, share.rows), pages);
+  }
 }
 
 absl::StatusOr<TensorDict> LazyConcatBackend::GatherAndJoin(

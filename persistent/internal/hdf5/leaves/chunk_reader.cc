@@ -32,7 +32,8 @@ bool Holds(const Storage& mapping, ChunkPlace place) {
 }  // namespace
 
 std::optional<ChunkReader::Snapshot> ChunkReader::Look(Dims shape,
-                                                       int64_t wanted) {
+                                                       int64_t wanted,
+                                                       bool map) {
   if (!pipeline_.decodable) return std::nullopt;
   const LibraryLock lock;
   const std::optional<int64_t> version = session_.SettledVersion();
@@ -44,7 +45,7 @@ std::optional<ChunkReader::Snapshot> ChunkReader::Look(Dims shape,
       CountChunks(shape, chunk) / kListedPerLookup <= chunks_read_ + wanted)
     index_ = ListChunks(dataset_, shape, chunk);
   if (!index_ || index_->empty()) snapshot.file = nullptr;
-  if (snapshot.file != nullptr) snapshot.mapping = session_.Mapped();
+  if (snapshot.file != nullptr && map) snapshot.mapping = session_.Mapped();
   return snapshot;
 }
 
@@ -52,9 +53,10 @@ absl::Status ChunkReader::Read(Dims shape, const Box& box, const Target& target,
                                Plainly plainly) {
   const Chunking& chunking = pipeline_.chunking;
   const ChunkGrid grid(shape, chunking.shape, box, target);
-  const std::optional<Snapshot> snapshot = Look(shape, grid.size());
+  const std::optional<Snapshot> snapshot =
+      Look(shape, grid.size(), /*map=*/!pipeline_.filtered);
   chunks_read_ += grid.size();
-  const bool mapped = !pipeline_.filtered && snapshot && snapshot->mapping;
+  const bool mapped = snapshot && snapshot->mapping;
   if (!pipeline_.filtered && !mapped &&
       (!snapshot || chunking.bytes() > kLargestPlainChunk))
     return plainly(box, target);
@@ -88,8 +90,7 @@ absl::StatusOr<std::optional<StoredChunk>> ChunkReader::ReadByIndex(
     ChunkDecoder& decoder) const {
   const ChunkPlace place = (*index_)[part.number];
   if (place.size == 0) return std::nullopt;
-  if (!pipeline_.filtered && snapshot.mapping &&
-      Holds(*snapshot.mapping, place))
+  if (snapshot.mapping && Holds(*snapshot.mapping, place))
     return StoredChunk{{snapshot.mapping->data() + place.offset, place.size}};
   // All of the chunk is needed, so a mapping would only add page faults.
   TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> room,
@@ -147,7 +148,8 @@ absl::Status ChunkReader::DecodePlainly(const ChunkPart& part,
 void ChunkReader::ListPages(Dims shape, const Box& box, PageList& pages) {
   // The box may be a few rows of a sample, which is to find the index made.
   constexpr int64_t kUsualSample = 256;
-  const std::optional<Snapshot> snapshot = Look(shape, kUsualSample);
+  const std::optional<Snapshot> snapshot =
+      Look(shape, kUsualSample, /*map=*/true);
   if (!snapshot || !snapshot->mapping) return;
   const Chunking& chunking = pipeline_.chunking;
   const ChunkGrid grid(shape, chunking.shape, box,

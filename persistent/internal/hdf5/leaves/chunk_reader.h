@@ -49,13 +49,13 @@ class ChunkReader {
     int64_t content;  // For the cache.
     // If this is set, `index_` is complete, and no longer changes.
     std::shared_ptr<const File> file;
-    // Only along with `file`, and only if that is mapped.
+    // Only along with `file`, and only if it was asked for.
     std::optional<Storage> mapping;
   };
 
   // Absent unless the stored chunks can be decoded here. Makes the index if it
   // is worth that, given that about `wanted` more chunks are to be read.
-  std::optional<Snapshot> Look(Dims shape, int64_t wanted);
+  std::optional<Snapshot> Look(Dims shape, int64_t wanted, bool map);
 
   // Each of these returns nothing if HDF5 has to read the part.
   absl::StatusOr<std::optional<StoredChunk>> ReadByIndex(
