@@ -89,13 +89,17 @@ TEST(OneCopy, AnyViewOfAnySourceGivesWhatTheSameViewInMemoryGives) {
 }
 
 TEST(OneCopy, JaggedLeavesAndCastMembersKeepTheOrderOfTheRows) {
+  const auto floats = [](int64_t size) {
+    return Iota({size}, DType::kFloat32);
+  };
   const TensorDict data =
-      Dict({4}, {{"n", Iota({4})},
+      Dict({4}, {{"n", floats(4)},
                  {"x", Must(NestedTensor::FromComponents(
-                           {Iota({1}), Iota({2}), Iota({3}), Iota({4})}, 0))}});
+                           {floats(1), floats(2), floats(3), floats(4)}, 0))}});
   const std::vector<TensorDict> parts = Must(data.Split(2));
+  const TensorDict wide = Must(LazyCast(parts[1], DType::kFloat64));
   const TensorDict joined =
-      Must(LazyConcat({parts[0], Must(LazyCast(parts[1], DType::kFloat32))}));
+      Must(LazyConcat({parts[0], Must(LazyCast(wide, DType::kFloat32))}));
   EXPECT_TRUE(Must(Identical(Must(joined.Gather({3, 0, 2, 3})),
                              Must(data.Gather({3, 0, 2, 3})))));
 }

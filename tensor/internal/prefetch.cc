@@ -136,10 +136,12 @@ bool PageList::Probe() {
 }
 
 bool Prefetcher::IsSequential(absl::Span<const int64_t> rows) const {
-  const auto [low, high] = std::ranges::minmax(rows);
-  const int64_t jump = low - last_row_.exchange(low, kRelaxed);
-  return high - low < std::ssize(rows) &&
-         std::abs(jump) / 2 <= std::ssize(rows);
+  const int64_t count = std::ssize(rows);
+  const int64_t jump = rows[0] - last_row_.exchange(rows[0], kRelaxed);
+  return std::abs(jump) / 2 <= count &&
+         std::ranges::all_of(rows, [&](int64_t row) {
+           return std::abs(row - rows[0]) < count;
+         });
 }
 
 void Prefetcher::RequestIfCold(absl::Span<const int64_t> rows,
