@@ -27,8 +27,7 @@ class Workload:
     repetitions: int = 15
 
 
-# The size of tdict's chunk cache by default. The peers get as much.
-_CACHE = 64 << 20
+_CACHE = peers.CACHE_BYTES
 
 WORKLOADS = {
     "handoff": Workload("handoff", partial(peers.handoff, 1 << 30), 12),

@@ -19,6 +19,8 @@ from benchmarks.layouts import Leaves
 from benchmarks.timing import Peer
 
 BATCH = 256
+# The size of tdict's chunk cache by default. The peers get as much.
+CACHE_BYTES = 64 << 20
 _THREADS = (0, 2)
 _SIZES = {"large": (8, 128 << 20), "many": (2000, 4096)}
 
@@ -213,6 +215,18 @@ def open_many(form: str, datasets: Datasets) -> Iterator[Peer]:
     _free(path)
 
 
+def with_caches(file: h5py.File, arrays: Leaves, cache_bytes: int) -> dict[tuple[str, ...], Any]:
+    """The datasets of `arrays`. Each has its own chunk cache, so they share the bytes by size."""
+    total = sum(values.nbytes for values in arrays.values())
+    stored = {}
+    for key, values in arrays.items():
+        access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
+        access.set_chunk_cache(100_003, cache_bytes * values.nbytes // total, 0.75)
+        opened = h5py.h5d.open(file.id, "/".join(key).encode(), access)
+        stored[key] = h5py.Dataset(opened, readonly=True)
+    return stored
+
+
 def sample_h5(name: str, gzip: bool, datasets: Datasets) -> Iterator[Peer]:
     arrays = datasets.arrays(name)
     check = partial(holds_rows, arrays)
@@ -223,9 +237,8 @@ def sample_h5(name: str, gzip: bool, datasets: Datasets) -> Iterator[Peer]:
         """h5py takes only sorted rows without repeats."""
         return np.sort(random.choice(count, BATCH, replace=False))
 
-    # tdict's chunk cache has 64 MiB in all, and nearly all the data is in two datasets.
-    with h5py.File(datasets.h5(name, gzip), rdcc_nbytes=32 << 20) as file:
-        stored = {key: file["/".join(key)] for key in arrays}
+    with h5py.File(datasets.h5(name, gzip)) as file:
+        stored = with_caches(file, arrays, CACHE_BYTES)
 
         def by_list(rows: np.ndarray) -> Leaves:
             return {key: dataset[rows] for key, dataset in stored.items()}

@@ -17,7 +17,7 @@ from benchmarks import cold_readers
 from benchmarks.cold_readers import Take
 from benchmarks.datasets import Datasets
 from benchmarks.layouts import ROWS, Leaves
-from benchmarks.peers import BATCH, holds_rows
+from benchmarks.peers import BATCH, holds_rows, with_caches
 from benchmarks.timing import Peer, is_installed
 
 _CHUNK_BYTES = 16 << 10
@@ -75,14 +75,8 @@ def _sample_h5(path: Path, arrays: Leaves, cache_bytes: int) -> Iterator[Peer]:
     with tdict.open(path) as data:
         yield Peer("tdict", data.__getitem__, check, draw)
     tdict.set_chunk_cache_bytes(usual)
-    # h5py has a cache for each dataset, so they share the bytes by their sizes.
-    total = sum(values.nbytes for values in arrays.values())
     with h5py.File(path) as file:
-        stored = {}
-        for key, values in arrays.items():
-            access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
-            access.set_chunk_cache(100_003, cache_bytes * values.nbytes // total, 0.75)
-            stored[key] = h5py.Dataset(h5py.h5d.open(file.id, "/".join(key).encode(), access))
+        stored = with_caches(file, arrays, cache_bytes)
         yield Peer("h5py", lambda rows: {k: each[rows] for k, each in stored.items()}, check, draw)
 
 

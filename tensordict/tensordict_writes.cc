@@ -285,21 +285,17 @@ absl::Status TensorDict::GatherInto(absl::Span<const int64_t> rows,
   const std::vector<int64_t> own(rows.begin(), rows.end());
   TDICT_ASSIGN_OR_RETURN(const Rows resolved,
                          Rows::Resolve(batch_size(), dim, own));
-  backend_->RequestIfCold(resolved);
-  return internal::GatherIntoDict(*this, resolved, out);
-}
-
-absl::Status internal::GatherIntoDict(const TensorDict& source,
-                                      const Rows& rows, TensorDict& out) {
-  TDICT_RETURN_IF_ERROR(tdict::CheckOutput(
-      source, WithSize(source.batch_size(), rows.dim(), rows.size()), out));
+  TDICT_RETURN_IF_ERROR(CheckOutput(
+      *this, internal::WithSize(batch_size(), resolved.dim(), resolved.size()),
+      out));
   MemoryBackend& target = *MemoryBackend::Of(out);
+  backend_->RequestIfCold(resolved);
   // The base class gathers all before it writes any. Backends other than the
   // one in memory look for overlap themselves.
-  if (MemoryBackend::Of(source) != nullptr &&
-      Hazards(source, nullptr, &rows, out).in_tensors())
-    return source.backend().Backend::GatherInto(rows, target);
-  return source.backend().GatherInto(rows, target);
+  if (MemoryBackend::Of(*this) != nullptr &&
+      Hazards(*this, nullptr, &resolved, out).in_tensors())
+    return backend_->Backend::GatherInto(resolved, target);
+  return backend_->GatherInto(resolved, target);
 }
 
 absl::Status TensorDict::Write(const TensorDict& source) const {

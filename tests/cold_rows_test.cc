@@ -156,6 +156,16 @@ TEST_F(ColdRows, AShuffledLoaderAlsoAsksForItsNextBatch) {
   EXPECT_LE(pages, 6 * kSample);
 }
 
+TEST_F(ColdRows, ALoaderThatShufflesBlocksKeepsTheReadAhead) {
+  const TensorDict dict = Saved(data_, "a");
+  Evict();
+  const int64_t untold =
+      PagesRead([&] { EXPECT_OK(Must(dict.Index({kRows / 2})).Clone()); });
+  Loader loader = Must(Loader::Create(
+      dict, {.batch_size = 2, .shuffle = Shuffle::kBlocks, .prefetch = 0}));
+  EXPECT_GE(PagesRead([&] { EXPECT_OK(loader.Next()); }), untold / 2);
+}
+
 TEST_F(ColdRows, ConsecutiveRowsKeepTheReadAhead) {
   const TensorDict dict = Saved(data_, "a");
   Evict();

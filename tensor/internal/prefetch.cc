@@ -27,6 +27,8 @@ constexpr auto kRelaxed = std::memory_order_relaxed;
 // is.
 constexpr uintptr_t kLongestRequest = 128 << 10;
 
+constinit thread_local int keeping_read_ahead = 0;
+
 uintptr_t PageStart(uintptr_t address) {
   return address & -static_cast<uintptr_t>(getpagesize());
 }
@@ -149,7 +151,7 @@ void Prefetcher::RequestIfCold(absl::Span<const int64_t> rows,
   // A program may make a new view for each gather, so the sources that are used
   // for the first time take turns to look.
   constinit thread_local int64_t next_first_look = 0;
-  if (rows.empty()) return;
+  if (rows.empty() || keeping_read_ahead > 0) return;
   const int64_t start = Nanoseconds();
   const int64_t due = next_look_.load(kRelaxed);
   if (due == 0) next_look_.store(start, kRelaxed);
@@ -158,19 +160,29 @@ void Prefetcher::RequestIfCold(absl::Span<const int64_t> rows,
   PageList few;
   PageList all;
   if (!IsSequential(rows)) list(rows.subspan((rows.size() - 1) / 2, 2), few);
-  const bool found = !is_cold() && !few.empty() && few.Probe();
-  if (found || (is_cold() && !few.empty())) list(rows, all);
-  const bool cold = !all.empty() && (all.Request() || found);
+  const int before = few.empty() ? 0 : cold_.load(kRelaxed);
+  const bool found = before == 0 && !few.empty() && few.Probe();
+  if (found || before > 0) list(rows, all);
+  // One request that reads nothing proves little. It may repeat an earlier one,
+  // or its reads may all have been started by other threads.
+  constexpr int kProof = 3;
+  const int cold = !all.empty() && (all.Request() || found)
+                       ? kProof
+                       : std::max(before - 1, 0);
   cold_.store(cold, kRelaxed);
 
   constexpr int64_t kLongestPause = 2'000'000;
   const int64_t pause =
-      cold ? 0 : std::min(100 * (Nanoseconds() - start), kLongestPause);
+      cold > 0 ? 0 : std::min(100 * (Nanoseconds() - start), kLongestPause);
   next_look_.store(start + pause, kRelaxed);
   // A few of them may come in quick succession.
   if (due == 0 && !few.empty())
     next_first_look =
         std::max(next_first_look, start - 4 * kLongestPause) + pause;
 }
+
+KeepReadAhead::KeepReadAhead() { ++keeping_read_ahead; }
+
+KeepReadAhead::~KeepReadAhead() { --keeping_read_ahead; }
 
 }  // namespace tdict::internal

@@ -70,14 +70,26 @@ class Prefetcher {
   // takes at most about a hundredth of the caller's time.
   void RequestIfCold(absl::Span<const int64_t> rows, Lister list) const;
 
-  bool is_cold() const { return cold_.load(std::memory_order_relaxed); }
+  bool is_cold() const { return cold_.load(std::memory_order_relaxed) > 0; }
 
  private:
   bool IsSequential(absl::Span<const int64_t> rows) const;
 
   mutable std::atomic<int64_t> next_look_ = 0;  // Zero before the first call.
   mutable std::atomic<int64_t> last_row_ = 0;
-  mutable std::atomic<bool> cold_ = false;
+  // How many more requests must find everything cached before the data counts
+  // as warm.
+  mutable std::atomic<int> cold_ = 0;
+};
+
+// While one lives, this thread asks for no pages. For a reader whose gathers
+// look random, but between them cover whole stretches of rows.
+class KeepReadAhead {
+ public:
+  KeepReadAhead();
+  KeepReadAhead(const KeepReadAhead&) = delete;
+  KeepReadAhead& operator=(const KeepReadAhead&) = delete;
+  ~KeepReadAhead();
 };
 
 }  // namespace tdict::internal

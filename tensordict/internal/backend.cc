@@ -151,12 +151,11 @@ absl::Status Backend::PlaceLeaf(std::string_view name, const Rows& rows,
                         : ScatterChecked(out, Rows(rows.dim(), places), leaf);
 }
 
-bool Backend::RequestIfCold(const Rows& rows) const {
+void Backend::RequestIfCold(const Rows& rows) const {
   prefetcher_.RequestIfCold(
       rows.positions(), [&](absl::Span<const int64_t> some, PageList& pages) {
         ListPages(Rows(rows.dim(), some), pages);
       });
-  return prefetcher_.is_cold();
 }
 
 DimNames ViewNames(const DimNames& names, const Window& window) {

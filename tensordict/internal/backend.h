@@ -140,8 +140,10 @@ class Backend {
   virtual void ListPages(const Rows& /*rows*/, PageList& /*pages*/) const {}
 
   // Asks for the pages of `rows`, in all leaves at once, if they are cold.
-  // Returns whether they were. The gathers above do not call it.
-  bool RequestIfCold(const Rows& rows) const;
+  // TensorDict calls it before a gather.
+  void RequestIfCold(const Rows& rows) const;
+  // Whether the last gathers had to read from a disk.
+  bool is_cold() const { return prefetcher_.is_cold(); }
 
   // Writes every entry of `source`, to all of this dict or to `rows` of it. The
   // batch size of `source` is that of the selection.
@@ -242,11 +244,6 @@ DimNames ViewNames(const DimNames& names, const Window& window);
 absl::Status NoSuchKey(std::string_view name);
 
 absl::Status CheckUnlocked(const TensorDict& dict);
-
-// TensorDict::GatherInto(), for a caller that sees to cold pages itself. `rows`
-// do not lie in `out`.
-absl::Status GatherIntoDict(const TensorDict& source, const Rows& rows,
-                            TensorDict& out);
 
 // Backend::Exemplar(), or `dict` itself.
 absl::StatusOr<TensorDict> ExemplarOf(const TensorDict& dict);

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string_view>
 #include <utility>
 #include <vector>
@@ -14,7 +15,9 @@
 #include "tdict/parallel/internal/loader/epoch_order.h"
 #include "tdict/parallel/internal/sampling.h"
 #include "tdict/tensor/internal/layout.h"
+#include "tdict/tensor/internal/prefetch.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/lazy_concat.h"
 #include "tdict/tensordict/lazy_stack.h"
 
@@ -94,10 +97,19 @@ BatchMaker::BatchMaker(LoaderOptions options, int64_t rows, BatchPool pool)
 
 absl::StatusOr<LoaderBatch> BatchMaker::Make(LoaderPosition position) {
   TDICT_ASSIGN_OR_RETURN(Plan plan, PlanFor(position));
-  // The other orders read whole stretches, which suits the kernel's read-ahead.
-  if (options_.shuffle == Shuffle::kRows)
-    TDICT_RETURN_IF_ERROR(RequestIfCold(position, plan));
+  std::optional<KeepReadAhead> in_stretches;
+  if (options_.shuffle != Shuffle::kRows) in_stretches.emplace();
   TDICT_ASSIGN_OR_RETURN(plan.batch.rows, pool_.Gather(plan.rows()));
+  // The next batch is asked for only now. When memory is short, the kernel
+  // first evicts the pages that nobody has touched, which could be this
+  // batch's.
+  if (const Backend& data = pool_.data().backend();
+      data.is_cold() && ++position.batch < batches_) {
+    TDICT_ASSIGN_OR_RETURN(const Plan next, PlanFor(position));
+    const absl::StatusOr<Rows> rows =
+        Rows::Resolve(data.batch_size(), 0, next.rows());
+    if (rows.ok()) data.RequestIfCold(*rows);
+  }
   if (options_.window) {
     TDICT_ASSIGN_OR_RETURN(plan.batch.rows, AsWindows(plan.batch.rows));
   }
@@ -132,17 +144,6 @@ absl::StatusOr<BatchMaker::Plan> BatchMaker::PlanFor(
     }
   }
   return plan;
-}
-
-absl::Status BatchMaker::RequestIfCold(LoaderPosition position,
-                                       const Plan& plan) {
-  const bool cold = requested_ == std::pair(position.epoch, position.batch) ||
-                    pool_.RequestIfCold(plan.rows());
-  if (!cold || ++position.batch == batches_) return absl::OkStatus();
-  TDICT_ASSIGN_OR_RETURN(const Plan next, PlanFor(position));
-  if (pool_.RequestIfCold(next.rows()))
-    requested_ = {position.epoch, position.batch};
-  return absl::OkStatus();
 }
 
 absl::StatusOr<TensorDict> BatchMaker::AsWindows(const TensorDict& flat) const {

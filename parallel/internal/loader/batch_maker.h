@@ -3,8 +3,6 @@
 #define TDICT_PARALLEL_INTERNAL_LOADER_BATCH_MAKER_H_
 
 #include <cstdint>
-#include <optional>
-#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -40,8 +38,6 @@ class BatchMaker {
   };
 
   absl::StatusOr<Plan> PlanFor(LoaderPosition position) const;
-  // If the data is cold, asks for the pages of this batch and of the next.
-  absl::Status RequestIfCold(LoaderPosition position, const Plan& plan);
   absl::StatusOr<TensorDict> AsWindows(const TensorDict& flat) const;
 
   LoaderOptions options_;
@@ -51,8 +47,6 @@ class BatchMaker {
   int64_t end_;
   int64_t batches_;
   BatchPool pool_;
-  // The batch whose pages were asked for ahead of time.
-  std::optional<std::pair<int64_t, int64_t>> requested_;
 };
 
 }  // namespace tdict::internal

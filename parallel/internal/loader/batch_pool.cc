@@ -112,21 +112,13 @@ absl::StatusOr<Storage> BatchPool::Borrow() {
   });
 }
 
-bool BatchPool::RequestIfCold(absl::Span<const int64_t> rows) const {
-  const absl::StatusOr<Rows> resolved =
-      Rows::Resolve(data_.batch_size(), 0, rows);
-  return resolved.ok() && data_.backend().RequestIfCold(*resolved);
-}
-
 absl::StatusOr<TensorDict> BatchPool::Gather(absl::Span<const int64_t> rows) {
-  TDICT_ASSIGN_OR_RETURN(const Rows resolved,
-                         Rows::Resolve(data_.batch_size(), 0, rows));
-  if (!model_) return data_.backend().Gather(resolved);
+  if (!model_) return data_.Gather(rows);
   TDICT_ASSIGN_OR_RETURN(const Storage block, Borrow());
   int64_t offset = 0;
   TDICT_ASSIGN_OR_RETURN(TensorDict batch,
                          LayOut(*model_, std::ssize(rows), block, offset));
-  TDICT_RETURN_IF_ERROR(GatherIntoDict(data_, resolved, batch));
+  TDICT_RETURN_IF_ERROR(data_.GatherInto(rows, batch));
   return batch;
 }
 

@@ -20,14 +20,11 @@ class BatchPool {
   static absl::StatusOr<BatchPool> Create(const TensorDict& data,
                                           int64_t max_rows, int spares);
 
-  // Asks for the pages of `rows` if they are cold, and returns whether they
-  // were.
-  bool RequestIfCold(absl::Span<const int64_t> rows) const;
-
-  // data.Gather(rows), without asking for pages. Its dense leaves lie in one
-  // block, which comes back when the last view of any of them is dropped.
+  // data.Gather(rows). Its dense leaves lie in one block, which comes back when
+  // the last view of any of them is dropped.
   absl::StatusOr<TensorDict> Gather(absl::Span<const int64_t> rows);
 
+  const TensorDict& data() const { return data_; }
   bool has_nested_leaves() const { return has_nested_leaves_; }
 
  private:
