@@ -2,9 +2,11 @@
 
 #include <cstdint>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <vector>
 
+#include "absl/strings/str_replace.h"
 #include "gtest/gtest.h"
 #include "tdict/persistent/h5_dict.h"
 #include "tdict/testing/dicts.h"
@@ -15,6 +17,9 @@ namespace tdict {
 namespace {
 
 using Numbers = std::vector<int64_t>;
+
+// How a zstd frame starts.
+constexpr std::string_view kFrame = "\x28\xb5\x2f\xfd";
 
 class ChunkCache : public ::testing::Test {
  protected:
@@ -34,7 +39,7 @@ TEST_F(ChunkCache, ServesAChunkUntilItIsEmptied) {
   const TensorDict data = Must(OpenH5(path_));
   EXPECT_EQ(IntsAt(data.Gather({5}), "x"), Numbers({5}));
   std::string bytes = ReadBytes(path_);
-  bytes[bytes.find("\x28\xb5\x2f\xfd") + 99] ^= 1;
+  bytes[bytes.find(kFrame) + 99] ^= 1;
   WriteBytes(path_, bytes);
   EXPECT_EQ(IntsAt(data.Gather({6}), "x"), Numbers({6}));
   SetChunkCacheBytes(-1);
@@ -55,6 +60,22 @@ TEST_F(ChunkCache, NeverServesWhatAWriteHasReplaced) {
   }
   ASSERT_OK(CloseH5(reader));
   EXPECT_ERROR(kFailedPrecondition, "closed", reader.Gather({5}));
+}
+
+TEST_F(ChunkCache, RowsOfMoreLeavesThanItHoldsAreNotDecodedAgainAndAgain) {
+  const std::string path = temp_ / "three.h5";
+  const Tensor leaf = Iota({1000});
+  ASSERT_OK(SaveH5(Dict({1000}, {{"a", leaf}, {"b", leaf}, {"c", leaf}}), path,
+                   {}, {.zstd_level = 1}));
+  SetChunkCacheBytes(20'000);
+  const TensorDict data = Must(OpenH5(path));
+  for (int64_t row = 0; row < 9; ++row) {
+    // From here on, decoding a chunk would fail.
+    if (row == 3)
+      WriteBytes(path,
+                 absl::StrReplaceAll(ReadBytes(path), {{kFrame, "none"}}));
+    EXPECT_EQ(IntsAt(data.Gather({row}), "c"), Numbers({row}));
+  }
 }
 
 TEST_F(ChunkCache, ThreadsShareOneThatIsTooSmall) {

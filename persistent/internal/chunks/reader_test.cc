@@ -12,6 +12,7 @@
 #include "absl/types/span.h"
 #include "gtest/gtest.h"
 #include "tdict/persistent/internal/chunks/cache.h"
+#include "tdict/tensor/status_macros.h"
 #include "tdict/testing/matchers.h"
 
 namespace tdict::internal {
@@ -42,9 +43,8 @@ class ReadChunksTest : public ::testing::Test {
     const ChunkGrid grid(
         {9, 20}, chunking.shape, box,
         Target::Packed(reinterpret_cast<std::byte*>(packed.data()), box));
-    const absl::Status status =
-        ReadChunks(chunking, grid, {.read = read, .content = content});
-    if (!status.ok()) return status;
+    TDICT_RETURN_IF_ERROR(
+        ReadChunks(chunking, grid, {.read = read, .content = content}));
     return packed;
   }
 

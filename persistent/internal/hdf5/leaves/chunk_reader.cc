@@ -68,9 +68,21 @@ absl::Status ChunkReader::Read(Dims shape, const Box& box, const Target& target,
     }
     return absl::OkStatus();
   }
+  const bool in_one_chunk = grid.size() == 1 && !mapped &&
+                            Product(box.count) < Product(chunking.shape) &&
+                            chunking.bytes() < ChunkCacheLimit();
+  int64_t decoded = -1;
   const auto read =
       [&](const ChunkPart& part,
           ChunkDecoder& decoder) -> absl::StatusOr<std::optional<StoredChunk>> {
+    if (in_one_chunk) decoded = part.number;
+    // Our cache has lost the chunk since the last read, as when a reader goes
+    // row by row through more leaves than it holds. HDF5 keeps a few MiB for
+    // each dataset, which saves decoding it for every row.
+    if (in_one_chunk && part.number == last_chunk_) {
+      TDICT_RETURN_IF_ERROR(DecodePlainly(part, plainly));
+      return std::nullopt;
+    }
     TDICT_ASSIGN_OR_RETURN(const std::optional<StoredChunk> stored,
                            snapshot->file != nullptr
                                ? ReadByIndex(*snapshot, part, decoder)
@@ -78,11 +90,13 @@ absl::Status ChunkReader::Read(Dims shape, const Box& box, const Target& target,
     if (!stored) TDICT_RETURN_IF_ERROR(plainly(part.InArray(), part.target));
     return stored;
   };
-  return ReadChunks(
+  TDICT_RETURN_IF_ERROR(ReadChunks(
       chunking, grid,
       {.read = read,
        .threaded = !LibraryLock::IsHeld(),
-       .content = mapped ? std::nullopt : std::optional(snapshot->content)});
+       .content = mapped ? std::nullopt : std::optional(snapshot->content)}));
+  if (decoded >= 0) last_chunk_ = decoded;
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::optional<StoredChunk>> ChunkReader::ReadByIndex(

@@ -73,6 +73,8 @@ class ChunkReader {
   const Pipeline pipeline_;
 
   std::atomic<int64_t> chunks_read_ = 0;
+  // The last chunk that was decoded for a read of just a part of it.
+  std::atomic<int64_t> last_chunk_ = -1;
 
   // Guarded by the library lock.
   int64_t version_ = -1;
