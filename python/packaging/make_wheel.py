@@ -118,7 +118,8 @@ def main() -> None:
         repair = ["repair", "--plat", platform, "--only-plat", "--zip-compression-level=0"]
         # The toolchain's start-up code marks the command as needing x86-64-v2, as NumPy does.
         repair.append("--disable-isa-ext-check")
-        _tool("auditwheel", *repair, "--wheel-dir", scratch / "repaired", *scratch.glob("*.whl"))
+        repair += ["--wheel-dir", str(scratch / "repaired")]
+        _tool("python", "-I", Path(__file__).with_name("audit.py"), *repair, *scratch.glob("*.whl"))
         _tool("wheel", "unpack", *scratch.glob("repaired/*.whl"), "--dest", scratch)
 
         root = scratch / name

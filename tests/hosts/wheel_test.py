@@ -32,6 +32,15 @@ with h5py.File("ours.h5") as file:
     print(sorted(file["x"][:].tolist()))
 """
 
+_COMPRESS = """
+import h5py, hdf5plugin, numpy
+
+with h5py.File("codecs.h5", "w") as file:
+    # Blosc leaves zlib to zlib-ng, a library of its own.
+    for codec in [hdf5plugin.Blosc("zlib"), hdf5plugin.LZ4(), hdf5plugin.Zstd()]:
+        file.create_dataset(codec.filter_name, data=numpy.arange(1000), **codec)
+"""
+
 
 class WheelTest(SourcesTest):
     def environment(self, name: str, *requirements) -> Path:
@@ -61,6 +70,14 @@ class WheelTest(SourcesTest):
                 printed = self.hidden(programs / "python", "-c", _JOB, flags, *order)
                 self.assertEqual(json.loads(printed), [7] * 5 + [95, 96, 97, 98, 99])
         self.assertIn("obs", self.hidden(programs / "tdict", "inspect", "demos"))
+
+    def test_it_reads_each_codec_with_its_own_libraries(self) -> None:
+        programs = self.environment("codecs", WHEEL, "hdf5plugin")
+        self.hidden(programs / "python", "-c", _COMPRESS)
+        for name in ["blosc", "lz4", "zstd"]:
+            code = f"import tdict; print(tdict.open('codecs.h5')['{name}'][:].tolist())"
+            printed = self.hidden(programs / "python", "-c", code)
+            self.assertEqual(json.loads(printed), list(range(1000)))
 
     def test_it_has_its_types_and_licences_and_no_libstdcxx(self) -> None:
         names = zipfile.ZipFile(WHEEL).namelist()
