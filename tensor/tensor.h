@@ -403,21 +403,9 @@ class OwningSpan {
   // No elements.
   OwningSpan() = default;
 
-  // The elements of `tensor`, whose dtype T must match. For a const T, a tensor
-  // that is not contiguous is copied. Otherwise it must be contiguous and
-  // writable, so that no write is lost.
-  static absl::StatusOr<OwningSpan> Of(Tensor tensor) {
-    if constexpr (std::is_const_v<T>) {
-      TDICT_ASSIGN_OR_RETURN(tensor, tensor.Contiguous());
-    }
-    OwningSpan span;
-    TDICT_ASSIGN_OR_RETURN(span.elements_, tensor.AsSpan<T>());
-    span.tensor_ = std::move(tensor);
-    return span;
-  }
-
-  // The tensor that holds the elements, in row-major order.
-  const Tensor& tensor() const { return tensor_; }
+  // `elements`, which lie in `storage`.
+  OwningSpan(Storage storage, absl::Span<T> elements)
+      : storage_(std::move(storage)), elements_(elements) {}
 
   T* data() const { return elements_.data(); }
   size_t size() const { return elements_.size(); }
@@ -427,7 +415,7 @@ class OwningSpan {
   T& operator[](size_t position) const { return data()[position]; }
 
  private:
-  Tensor tensor_;
+  Storage storage_;
   absl::Span<T> elements_;
 };
 

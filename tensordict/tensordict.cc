@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
+#include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/entries.h"
 #include "tdict/tensordict/internal/lazy_stack_backend.h"
@@ -54,6 +55,19 @@ absl::StatusOr<T> GetAs(const TensorDict& dict, const Key& key,
   if (entry.kind() == wanted) return *entry.As<T>();
   return Invalid(key, " is ", KindName(entry.kind()), ", not ",
                  KindName(wanted));
+}
+
+// The dense leaf at `key`, or null unless it and its parents are in memory.
+const Tensor* FindInMemory(const TensorDict& dict, const Key& key) {
+  const TensorDict* parent = &dict;
+  const Entry* entry = nullptr;
+  for (const std::string& name : key.names()) {
+    const MemoryBackend* level = parent ? MemoryBackend::Of(*parent) : nullptr;
+    entry = level ? level->Find(name) : nullptr;
+    if (entry == nullptr) return nullptr;
+    parent = entry->As<TensorDict>();
+  }
+  return entry ? entry->As<Tensor>() : nullptr;
 }
 
 absl::Status AppendKeys(const TensorDict& dict, const Key& prefix,
@@ -286,6 +300,25 @@ absl::StatusOr<Entry> TensorDict::Get(const Key& key) const {
 
 absl::StatusOr<Tensor> TensorDict::GetTensor(const Key& key) const {
   return GetAs<Tensor>(*this, key, EntryKind::kTensor);
+}
+
+absl::StatusOr<absl::Span<std::byte>> TensorDict::GetBytes(
+    const Key& key, DType dtype, bool writable, Storage& storage) const {
+  // Copying the handle of a leaf would take most of the time.
+  const Tensor* leaf = FindInMemory(*this, key);
+  std::optional<Tensor> fetched;
+  if (leaf == nullptr || (!writable && !leaf->is_contiguous())) {
+    TDICT_ASSIGN_OR_RETURN(fetched, GetTensor(key));
+    if (!writable) {
+      TDICT_ASSIGN_OR_RETURN(fetched, fetched->Contiguous());
+    }
+    leaf = &*fetched;
+  }
+  const absl::StatusOr<std::byte*> first =
+      internal::TensorAccess::TypedData(*leaf, dtype, writable);
+  if (!first.ok()) return internal::Annotate(first.status(), key);
+  storage = leaf->storage();
+  return absl::MakeSpan(*first, leaf->nbytes());
 }
 
 absl::StatusOr<NestedTensor> TensorDict::GetNested(const Key& key) const {

@@ -159,10 +159,13 @@ class TensorDict {
   // a leaf that is in memory, contiguous and writable.
   template <typename T>
   absl::StatusOr<OwningSpan<T>> GetSpan(const Key& key) const {
-    TDICT_ASSIGN_OR_RETURN(Tensor tensor, GetTensor(key));
-    absl::StatusOr<OwningSpan<T>> span = OwningSpan<T>::Of(std::move(tensor));
-    if (!span.ok()) return NameKey(key, span.status());
-    return span;
+    Storage storage;
+    TDICT_ASSIGN_OR_RETURN(
+        const absl::Span<std::byte> bytes,
+        GetBytes(key, DTypeOf<T>(), !std::is_const_v<T>, storage));
+    return OwningSpan<T>(
+        std::move(storage),
+        {reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)});
   }
 
   // The nested tensor at `key`: a view or a read-only copy, as from Get().
@@ -419,7 +422,10 @@ class TensorDict {
   internal::Backend& backend() const { return *backend_; }
 
  private:
-  static absl::Status NameKey(const Key& key, const absl::Status& error);
+  // The elements for GetSpan(). Sets `storage` to what holds them.
+  absl::StatusOr<absl::Span<std::byte>> GetBytes(const Key& key, DType dtype,
+                                                 bool writable,
+                                                 Storage& storage) const;
   absl::Status WriteScalar(const Key& key, IndexSpan index, Scalar value) const;
 
   std::shared_ptr<internal::Backend> backend_;

@@ -335,8 +335,4 @@ TensorDict::Iterator::value_type TensorDict::Iterator::operator*() const {
   return {key, listing_.ok() ? dict_.Get(key) : listing_};
 }
 
-absl::Status TensorDict::NameKey(const Key& key, const absl::Status& error) {
-  return internal::Annotate(error, key);
-}
-
 }  // namespace tdict

@@ -111,7 +111,6 @@ TEST(GetSpan, CopiesAStridedLeafOnlyToReadIt) {
       Dict({2}, {{"x", Must(Iota({2, 2}).Transpose(0, 1))}});
   const auto span = Must(dict.GetSpan<const int64_t>("x"));
   EXPECT_EQ(absl::Span<const int64_t>(span), Numbers({0, 2, 1, 3}));
-  EXPECT_EQ(span.tensor().shape(), Shape({2, 2}));
   EXPECT_ERROR(kFailedPrecondition, "contiguous", dict.GetSpan<int64_t>("x"));
 }
 

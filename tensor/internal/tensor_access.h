@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -27,12 +28,27 @@ struct TensorAccess {
     return {base, window};
   }
 
+  // The address of the elements, under the checks of Tensor::AsSpan().
+  static absl::StatusOr<std::byte*> TypedData(const Tensor& tensor, DType dtype,
+                                              bool writable) {
+    return tensor.TypedData(dtype, writable, std::nullopt);
+  }
+
   // `base` with another layout, which stays within its storage.
   static Tensor WithLayout(const Tensor& base, Shape shape, Shape strides) {
     Tensor view(base.storage_, base.dtype_, std::move(shape), base.byte_offset_,
                 std::move(strides));
     view.read_only_ = base.read_only_;
     return view;
+  }
+
+  // `base` with its layout in another storage, which must have room for it
+  // before the result is read or written.
+  static Tensor WithStorage(const Tensor& base, Storage storage) {
+    Tensor moved(std::move(storage), base.dtype_, base.shape_,
+                 base.byte_offset_, base.strides_);
+    moved.read_only_ = base.read_only_;
+    return moved;
   }
 };
 

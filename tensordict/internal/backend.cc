@@ -85,6 +85,7 @@ absl::Status Backend::OnChangeShape(const Shape& batch_size,
 
 void Backend::SetLocked(bool locked) {
   locked_ = locked;
+  was_unlocked_ = was_unlocked_ || !locked;
   OnSetLocked(locked);
 }
 

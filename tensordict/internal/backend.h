@@ -65,6 +65,9 @@ class Backend {
   // Empty if no dimension is named.
   const DimNames& names() const { return names_; }
   bool is_locked() const { return locked_; }
+  // Whether SetLocked(false) has ever been called. A dict that was made locked
+  // has otherwise kept its structure.
+  bool was_unlocked() const { return was_unlocked_; }
 
   // The only way in which the batch size or names of this level change. The
   // entries are known to fit, and `names` is empty or has the rank. `parent`,
@@ -218,6 +221,7 @@ class Backend {
   Shape batch_size_;
   DimNames names_;
   bool locked_;
+  bool was_unlocked_ = false;
   std::atomic<int> depth_ = 0;
   std::atomic<int64_t> parents_ = 0;
   std::atomic<int64_t> memberships_ = 0;
