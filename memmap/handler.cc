@@ -1,7 +1,5 @@
 #include "tdict/memmap/handler.h"
 
-#include <sys/sysinfo.h>
-
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -15,7 +13,7 @@
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/files/descriptor.h"
 #include "tdict/base/internal/files/file.h"
-#include "tdict/base/internal/threads/cgroup.h"
+#include "tdict/memmap/internal/memory_limit.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict {
@@ -37,27 +35,6 @@ absl::StatusOr<File> CreateUnlinked(const std::string& directory, int64_t size,
   return file;
 }
 
-// A memfd has no quota. Reserving too much would wake the OOM killer, not fail.
-absl::Status CheckFitsInMemory(int64_t size) {
-  // Reading the limits would slow small regions down, and no process runs in
-  // less than this.
-  constexpr int64_t kAlwaysFits = int64_t{8} << 20;
-  struct sysinfo machine{};
-  if (size <= kAlwaysFits || sysinfo(&machine) != 0) return absl::OkStatus();
-  const int64_t ram = static_cast<int64_t>(machine.totalram) * machine.mem_unit;
-  const int64_t swap =
-      static_cast<int64_t>(machine.totalswap) * machine.mem_unit;
-  const int64_t limit = internal::CgroupMemoryLimit(ram, swap);
-  if (size <= limit) return absl::OkStatus();
-  return internal::Exhausted(
-      "cannot reserve ", size, " bytes of shared memory, which is more than ",
-      limit == ram + swap
-          ? "this machine has"
-          : absl::StrCat(
-                "the limit of ", limit,
-                " bytes that this process's cgroup (its container) has"));
-}
-
 absl::StatusOr<File> CreateFile(int64_t size, bool sparse) {
   absl::StatusOr<File> in_memory = File::CreateInMemory(std::string(kName));
   if (absl::IsUnimplemented(in_memory.status())) {
@@ -69,7 +46,7 @@ absl::StatusOr<File> CreateFile(int64_t size, bool sparse) {
                           sparse);
   }
   TDICT_ASSIGN_OR_RETURN(File file, std::move(in_memory));
-  if (!sparse) TDICT_RETURN_IF_ERROR(CheckFitsInMemory(size));
+  if (!sparse) TDICT_RETURN_IF_ERROR(internal::CheckFitsInMemory(size));
   TDICT_RETURN_IF_ERROR(GiveSize(file, size, sparse));
   TDICT_RETURN_IF_ERROR(file.FixSize());
   return file;
@@ -81,6 +58,7 @@ struct Handler::State {
   File file;
   int64_t size;
   bool sealed;
+  internal::FileId id;
 
   static absl::StatusOr<Handler> Make(File file) {
     // The seal is read first: only then is the size one that lasts.
@@ -89,8 +67,8 @@ struct Handler::State {
     if (!info.is_regular())
       return internal::Invalid("descriptor ", file.fd(),
                                " is not shared memory or a regular file");
-    return Handler(
-        std::make_shared<State>(State{std::move(file), info.size, sealed}));
+    return Handler(std::make_shared<State>(
+        State{std::move(file), info.size, sealed, info.id}));
   }
 };
 
@@ -112,5 +90,7 @@ int Handler::fd() const { return state_->file.fd(); }
 int64_t Handler::size() const { return state_->size; }
 
 bool Handler::is_sealed() const { return state_->sealed; }
+
+internal::FileId Handler::file_id() const { return state_->id; }
 
 }  // namespace tdict

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "tdict/base/internal/files/file_id.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict {
@@ -38,6 +39,9 @@ class Handler {
   // region is shrunk, touching the lost part raises SIGBUS. This is unrelated
   // to Seal(), which records checksums.
   bool is_sealed() const;
+
+  // The identity of the region. Only for tdict's own packages.
+  internal::FileId file_id() const;
 
  private:
   struct State;

@@ -40,6 +40,11 @@ struct ChannelOptions {
   int64_t retained_bytes = int64_t{64} << 20;
   // Whether Connect() and a Listener accept a peer that runs as another user.
   bool allow_other_users = false;
+  // A promise that this object alone will ever receive on its end: not a copy
+  // in a forked process as well, nor a channel that adopts its descriptor. If
+  // both ends make it, a message whose layout and retained regions the receiver
+  // has is sent as a number, without its description or descriptors.
+  bool sole_receiver = false;
 };
 
 // One end of a two-way connection over a Unix socket. Data in shared memory or

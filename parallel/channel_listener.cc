@@ -1,8 +1,6 @@
 // Channels that meet at a path.
 #include <poll.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -13,7 +11,6 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "tdict/base/internal/deadline.h"
@@ -23,6 +20,7 @@
 #include "tdict/base/internal/text.h"
 #include "tdict/parallel/channel.h"
 #include "tdict/parallel/internal/channel/packet.h"
+#include "tdict/parallel/internal/channel/socket_path.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict {
@@ -30,55 +28,9 @@ namespace {
 
 using internal::ErrnoError;
 using internal::Fd;
+using internal::NewSocket;
 using internal::Printable;
-
-class Address {
- public:
-  static absl::StatusOr<Address> Of(const std::string& path) {
-    Address address;
-    if (path.empty() || path.size() >= sizeof(address.raw_.sun_path) ||
-        absl::StrContains(path, '\0')) {
-      return internal::Invalid("the path of a channel must have 1 to ",
-                               sizeof(address.raw_.sun_path) - 1,
-                               " bytes, none of them zero, but is ",
-                               internal::Quote(path));
-    }
-    path.copy(address.raw_.sun_path, path.size());
-    return address;
-  }
-
-  // These return zero or the errno.
-  int Bind(const Fd& socket) const {
-    return internal::Attempt(
-        "bind", [&] { return bind(socket.get(), get(), sizeof(raw_)); });
-  }
-  int Connect(const Fd& socket) const {
-    return internal::Attempt(
-        "connect", [&] { return connect(socket.get(), get(), sizeof(raw_)); });
-  }
-
- private:
-  const sockaddr* get() const {
-    return reinterpret_cast<const sockaddr*>(&raw_);
-  }
-
-  sockaddr_un raw_{.sun_family = AF_UNIX};
-};
-
-absl::StatusOr<Fd> NewSocket(int type) {
-  Fd fd(socket(AF_UNIX, type | SOCK_CLOEXEC, 0));
-  if (!fd.valid()) return ErrnoError(errno, "create", "a channel");
-  return fd;
-}
-
-// Whether `path` is a socket that no process has open.
-bool IsAbandoned(const std::string& path, const Address& address) {
-  if (!S_ISSOCK(internal::StatLink(path).value_or(internal::FileInfo()).mode))
-    return false;
-  // A live listener refuses this type with another error, and never notices.
-  const absl::StatusOr<Fd> probe = NewSocket(SOCK_DGRAM);
-  return probe.ok() && address.Connect(*probe) == ECONNREFUSED;
-}
+using internal::SocketAddress;
 
 absl::StatusOr<Channel> Admit(Fd socket, const std::string& path,
                               const ChannelOptions& options) {
@@ -95,7 +47,7 @@ absl::StatusOr<Channel> Admit(Fd socket, const std::string& path,
 
 absl::StatusOr<Channel> Channel::Connect(const std::filesystem::path& path,
                                          const ChannelOptions& options) {
-  TDICT_ASSIGN_OR_RETURN(const Address address, Address::Of(path));
+  TDICT_ASSIGN_OR_RETURN(const SocketAddress address, SocketAddress::Of(path));
   // Without blocking, so that a listener that has stopped cannot hang us.
   TDICT_ASSIGN_OR_RETURN(Fd socket, NewSocket(SOCK_SEQPACKET | SOCK_NONBLOCK));
   if (const int error = address.Connect(socket))
@@ -125,7 +77,7 @@ Listener::~Listener() = default;
 
 absl::StatusOr<Listener> Listener::Listen(const std::filesystem::path& path,
                                           const ChannelOptions& options) {
-  TDICT_ASSIGN_OR_RETURN(const Address address, Address::Of(path));
+  TDICT_ASSIGN_OR_RETURN(const SocketAddress address, SocketAddress::Of(path));
   auto state = std::make_unique<State>();
   state->options = options;
   TDICT_ASSIGN_OR_RETURN(state->path, internal::AbsolutePath(path));
@@ -133,8 +85,8 @@ absl::StatusOr<Listener> Listener::Listen(const std::filesystem::path& path,
                          NewSocket(SOCK_SEQPACKET | SOCK_NONBLOCK));
 
   int error = address.Bind(state->socket);
-  if (error == EADDRINUSE && IsAbandoned(path, address)) {
-    internal::RemoveFile(path).IgnoreError();
+  if (error == EADDRINUSE) {
+    internal::RemoveIfAbandoned(path, absl::Seconds(1));
     error = address.Bind(state->socket);
   }
   if (error != 0)
@@ -155,7 +107,7 @@ int Listener::fd() const { return state_->socket.get(); }
 
 absl::StatusOr<Channel> Listener::Accept(absl::Duration timeout) const {
   const internal::Deadline deadline(timeout);
-  while (internal::AwaitSocket(fd(), POLLIN, deadline)) {
+  while (internal::AwaitSocket(fd(), POLLIN, deadline) != 0) {
     Fd socket(accept4(fd(), nullptr, nullptr, SOCK_CLOEXEC));
     if (socket.valid())
       return Admit(std::move(socket), state_->path, state_->options);

@@ -5,7 +5,6 @@
 #include <array>
 #include <atomic>
 #include <cstdint>
-#include <cstdlib>
 #include <cstring>
 #include <filesystem>
 #include <optional>
@@ -14,7 +13,6 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "absl/strings/numbers.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
@@ -31,12 +29,6 @@ namespace {
 
 constexpr int64_t kWords = 40;
 constexpr int64_t kStepsPerWriter = int64_t{1} << 40;
-
-int64_t Setting(const char* name, int64_t otherwise) {
-  const char* text = std::getenv(name);
-  int64_t value = 0;
-  return text != nullptr && absl::SimpleAtoi(text, &value) ? value : otherwise;
-}
 
 // A row is its serial number, which says who wrote it at which step, in every
 // word of both leaves.
@@ -137,13 +129,13 @@ class ReplayStressTest : public ::testing::Test {
 
   // Returns the rows that were appended, and that the cursor never gave.
   int64_t Run(int64_t capacity, bool paced) {
-    const int64_t rows = Setting("TDICT_STRESS_ROWS", 300'000);
+    const int64_t rows = TestSetting("TDICT_STRESS_ROWS", 300'000);
     const ReplayBuffer buffer =
         Must(ReplayBuffer::Create(capacity, schema_, {.path = path_}));
     Child sampler([&] { Sample(); });
     Child drainer([&] { Drain(capacity / 2); });
     std::vector<std::optional<Child>> writers(
-        Setting("TDICT_STRESS_WRITERS", 4));
+        TestSetting("TDICT_STRESS_WRITERS", 4));
     std::mt19937_64 random(TestSeed());
     int64_t lives = 0;
     for (; (buffer.next_id() < rows || board_.sampled < rows / 10 ||

@@ -52,6 +52,12 @@ std::vector<double> Doubles(const Tensor& tensor) {
   return Must(tensor.ToVector<double>());
 }
 
+int64_t TestSetting(const char* name, int64_t otherwise) {
+  const char* text = std::getenv(name);
+  int64_t value = 0;
+  return text != nullptr && absl::SimpleAtoi(text, &value) ? value : otherwise;
+}
+
 uint64_t TestSeed() {
   uint64_t seed = 1;
   const char* text = std::getenv("TDICT_TEST_SEED");

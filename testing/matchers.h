@@ -66,6 +66,9 @@ Tensor Iota(const Shape& shape, DType dtype = DType::kInt64, int64_t start = 0);
 std::vector<int64_t> Ints(const Tensor& tensor);
 std::vector<double> Doubles(const Tensor& tensor);
 
+// The number in the environment variable `name`, or else `otherwise`.
+int64_t TestSetting(const char* name, int64_t otherwise);
+
 // The seed of a property test: $TDICT_TEST_SEED, or else 1. It is printed.
 uint64_t TestSeed();
 

@@ -36,6 +36,17 @@ class TempDir {
   std::filesystem::path path_;
 };
 
+// A TempDir that is the working directory while it lives, for the paths of
+// sockets, which must be short.
+class WorkingDir : public TempDir {
+ public:
+  WorkingDir() { std::filesystem::current_path(path()); }
+  ~WorkingDir() { std::filesystem::current_path(previous_); }
+
+ private:
+  const std::filesystem::path previous_ = std::filesystem::current_path();
+};
+
 // These two end the test program on an error.
 std::string ReadBytes(const std::filesystem::path& path);
 void WriteBytes(const std::filesystem::path& path, std::string_view bytes);

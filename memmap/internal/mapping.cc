@@ -192,14 +192,12 @@ absl::StatusOr<Storage> LoadFile(const std::filesystem::path& path,
 }
 
 absl::StatusOr<Storage> LoadHandler(const Handler& handler, Access access) {
-  TDICT_ASSIGN_OR_RETURN(const FileInfo info,
-                         Stat(handler.fd(), "shared memory"));
   auto mapping = std::make_shared<Mapping>(access);
   if (const int error = MapInto(*mapping, handler.fd(), handler.size())) {
     return error == ENOMEM ? TooManyMappings("shared memory")
                            : ErrnoError(error, "map", "shared memory");
   }
-  mapping->file = info.id;
+  mapping->file = handler.file_id();
   if (access != Access::kCopyOnWrite) mapping->handler = handler;
   return Storage(std::move(mapping));
 }

@@ -68,7 +68,7 @@ int TrySend(int socket, Count count, absl::Span<const std::byte> bytes,
   });
 }
 
-// Likewise, for any number of descriptors.
+// Sends any number of descriptors. Returns zero or the errno, and never waits.
 int TrySendAll(int socket, absl::Span<const std::byte> bytes,
                absl::Span<const int> descriptors) {
   if (descriptors.size() <= kMaxDescriptors)
@@ -170,13 +170,19 @@ absl::StatusOr<uid_t> PeerUser(int socket) {
   return peer.uid;
 }
 
-bool AwaitSocket(int socket, int events, Deadline deadline) {
+absl::StatusOr<int> OpenSocket(int fd) {
+  if (fd < 0) return Precondition("this end of the channel is closed");
+  return fd;
+}
+
+int AwaitSocket(int socket, int events, Deadline deadline) {
   pollfd watched{.fd = socket, .events = static_cast<int16_t>(events)};
   while (true) {
     const timespec left = absl::ToTimespec(deadline.left());
     const int ready =
         ppoll(&watched, 1, deadline.is_infinite() ? nullptr : &left, nullptr);
-    if (ready >= 0 || errno != EINTR) return ready != 0;
+    if (ready >= 0) return watched.revents;
+    if (errno != EINTR) return events;  // The call that follows tells more.
   }
 }
 
@@ -188,12 +194,13 @@ absl::Status SendPacket(int socket, absl::Span<const std::byte> bytes,
     if (error == 0) return absl::OkStatus();
     if (error == EPIPE || error == ECONNRESET) return PeerGone();
     if (error == EAGAIN) {
-      if (!AwaitSocket(socket, POLLOUT, deadline)) break;
+      if (AwaitSocket(socket, POLLOUT, deadline) == 0) break;
     } else if (error == ETOOMANYREFS && peer_may_read) {
       // A user may have only so many descriptors in transit, and no event tells
       // when some arrive. Waiting helps only if some of them are ours.
-      peer_may_read = HasUnreadPackets(socket) &&
-                      !AwaitSocket(socket, 0, Deadline(absl::Milliseconds(1)));
+      peer_may_read =
+          HasUnreadPackets(socket) &&
+          AwaitSocket(socket, 0, Deadline(absl::Milliseconds(1))) == 0;
       if (peer_may_read && deadline.left() == absl::ZeroDuration()) break;
     } else {
       return ErrnoError(error == ETOOMANYREFS ? EMFILE : error, "send",
@@ -212,7 +219,9 @@ absl::StatusOr<std::optional<Packet>> ReceivePacket(
         raw,
         ReceiveRaw(socket, buffer, deadline.is_infinite() ? 0 : MSG_DONTWAIT));
     if (raw) break;
-    if (!AwaitSocket(socket, POLLIN, deadline)) return std::nullopt;
+    if (deadline.left() == absl::ZeroDuration() ||
+        AwaitSocket(socket, POLLIN, deadline) == 0)
+      return std::nullopt;
   }
   std::vector<Fd>& descriptors = raw->packet.descriptors;
   if (raw->count > kMaxDescriptors && descriptors.size() == 1) {

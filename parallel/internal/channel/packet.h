@@ -30,8 +30,12 @@ absl::StatusOr<std::pair<Fd, Fd>> SocketPair();
 // The user that the other end ran as when it was connected.
 absl::StatusOr<uid_t> PeerUser(int socket);
 
-// Whether one of the poll() `events`, or a hang-up, came before the deadline.
-bool AwaitSocket(int socket, int events, Deadline deadline);
+// `fd`, the result of Channel::fd(), or an error if that channel is closed.
+absl::StatusOr<int> OpenSocket(int fd);
+
+// Waits for one of the poll() `events`, or a hang-up. Returns those that came,
+// which is none at the deadline.
+int AwaitSocket(int socket, int events, Deadline deadline);
 
 // Takes any number of descriptors, and at most kMaxPacketBytes.
 absl::Status SendPacket(int socket, absl::Span<const std::byte> bytes,

@@ -26,7 +26,7 @@ absl::StatusOr<Storage> RegionCache::FindOrMap(
     if (!storage->is_shared()) return *std::move(storage);
     slot = WeakStorage(*storage);
   }
-  if (came_before) Retain(*storage);
+  if (came_before) RetainLocked(*storage);
   return *std::move(storage);
 }
 
@@ -47,6 +47,17 @@ WeakStorage& RegionCache::Slot(const Identity& identity) {
 }
 
 void RegionCache::Retain(const Storage& storage) {
+  const std::scoped_lock lock(mutex_);
+  RetainLocked(storage);
+}
+
+bool RegionCache::Retains(const Storage& storage) {
+  const std::scoped_lock lock(mutex_);
+  return std::ranges::any_of(
+      retained_, [&](const Storage& other) { return other.Is(storage); });
+}
+
+void RegionCache::RetainLocked(const Storage& storage) {
   if (storage.size() == 0 || storage.size() > retained_limit_) return;
   const auto held =
       std::find_if(retained_.begin(), retained_.end(),
@@ -60,6 +71,7 @@ void RegionCache::Retain(const Storage& storage) {
   while (retained_.size() > kMaxRetained || retained_bytes_ > retained_limit_) {
     retained_bytes_ -= retained_.front().size();
     retained_.pop_front();
+    ++evictions_;
   }
 }
 

@@ -3,6 +3,7 @@
 #ifndef TDICT_SERIALIZATION_INTERNAL_WIRE_WIRE_CACHE_H_
 #define TDICT_SERIALIZATION_INTERNAL_WIRE_WIRE_CACHE_H_
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -22,7 +23,7 @@ namespace tdict::internal {
 // with its last tensor. Thread-safe.
 class RegionCache {
  public:
-  // Each that is a handler holds a descriptor.
+  // Each cached shared-memory region keeps one file descriptor open.
   static constexpr size_t kMaxRetained = 32;
 
   explicit RegionCache(int64_t retained_bytes)
@@ -37,13 +38,21 @@ class RegionCache {
   // Notes a shared storage that was sent, and so may come back.
   void Remember(const Storage& storage);
 
+  // Notes that a storage from FindOrMap() has come again.
+  void Retain(const Storage& storage);
+  // Whether this cache keeps `storage` alive.
+  bool Retains(const Storage& storage);
+  // How many storages it has stopped keeping alive.
+  int64_t evictions() const { return evictions_; }
+
  private:
   // While a mapping is alive, no other file can have its inode.
   using Identity = std::tuple<uint64_t, uint64_t, int64_t, Access>;
 
-  // These two need the mutex.
+  // Needs the mutex.
   WeakStorage& Slot(const Identity& identity);
-  void Retain(const Storage& storage);
+  // Needs the mutex.
+  void RetainLocked(const Storage& storage);
 
   const int64_t retained_limit_;
   std::mutex mutex_;
@@ -51,6 +60,7 @@ class RegionCache {
   size_t sweep_at_ = 0;
   std::deque<Storage> retained_;  // The most recently used is last.
   int64_t retained_bytes_ = 0;
+  std::atomic<int64_t> evictions_ = 0;
 };
 
 }  // namespace tdict::internal

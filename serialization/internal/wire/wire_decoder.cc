@@ -16,11 +16,10 @@
 #include "google/protobuf/arena.h"
 #include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
-#include "tdict/base/internal/files/file.h"
 #include "tdict/base/internal/text.h"
-#include "tdict/memmap/internal/mapping.h"
 #include "tdict/serialization/internal/wire/wire_fields.h"
 #include "tdict/serialization/internal/wire/wire_frame.h"
+#include "tdict/serialization/internal/wire/wire_regions.h"
 #include "tdict/serialization/internal/wire/wire_values.h"
 #include "tdict/serialization/wire.pb.h"
 #include "tdict/tensor/internal/layout.h"
@@ -35,119 +34,6 @@
 
 namespace tdict::internal {
 namespace {
-
-// Turns the regions of a message into storages.
-class RegionLoader {
- public:
-  RegionLoader(const ReceivedFrame& frame, absl::Span<const std::byte> payload,
-               const DeserializeOptions& options, RegionCache& cache)
-      : handlers_(frame.handlers),
-        owner_(frame.owner),
-        payload_(payload),
-        options_(options),
-        cache_(cache) {}
-
-  absl::StatusOr<Storage> Load(const wire::Region& region);
-
- private:
-  absl::StatusOr<Storage> FromPayload(int64_t offset, int64_t size);
-  absl::StatusOr<Storage> FromDescriptor(uint32_t position, int64_t size,
-                                         Access access);
-  absl::StatusOr<Storage> FromFile(const wire::File& sent, int64_t size,
-                                   Access access);
-
-  const absl::Span<const Handler> handlers_;
-  std::optional<Storage> owner_;
-  absl::Span<const std::byte> payload_;
-  const DeserializeOptions& options_;
-  RegionCache& cache_;
-};
-
-absl::Status PathsRefused(std::string_view what) {
-  return absl::PermissionDeniedError(
-      absl::StrCat("the message refers to ", what, ", but allow_paths is off"));
-}
-
-absl::StatusOr<Storage> RegionLoader::Load(const wire::Region& region) {
-  if (region.size() < 0)
-    return DataLoss("a region has ", region.size(), " bytes");
-  const Access access =
-      region.read_only() ? Access::kReadOnly : Access::kReadWrite;
-  switch (region.place_case()) {
-    case wire::Region::kPayloadOffset:
-      return FromPayload(region.payload_offset(), region.size());
-    case wire::Region::kHandler:
-      return FromDescriptor(region.handler(), region.size(), access);
-    case wire::Region::kFile:
-      return FromFile(region.file(), region.size(), access);
-    case wire::Region::PLACE_NOT_SET:
-      break;
-  }
-  return DataLoss("a region has no place");
-}
-
-absl::StatusOr<Storage> RegionLoader::FromPayload(int64_t offset,
-                                                  int64_t size) {
-  if (size == 0) return Storage();
-  if (offset < 0 || offset % kLeafAlignment != 0 ||
-      size > std::ssize(payload_) - offset) {
-    return DataLoss("a payload of ", payload_.size(),
-                    " bytes has no aligned region of ", size, " bytes at ",
-                    offset);
-  }
-  if (!owner_) {
-    TDICT_ASSIGN_OR_RETURN(owner_, Storage::CopyOf(payload_));
-    payload_ = owner_->bytes();
-  }
-  const absl::Span<const std::byte> bytes = payload_.subspan(offset, size);
-  const auto keep_alive = [owner = *owner_] {};
-  return options_.read_only_copies
-             ? Storage::WrapReadOnly(bytes, keep_alive)
-             : Storage::Wrap(
-                   {const_cast<std::byte*>(bytes.data()), bytes.size()},
-                   keep_alive);
-}
-
-absl::StatusOr<Storage> RegionLoader::FromDescriptor(uint32_t position,
-                                                     int64_t size,
-                                                     Access access) {
-  if (position >= handlers_.size()) {
-    return DataLoss("the message needs descriptor ", position,
-                    ", but came with ", handlers_.size());
-  }
-  const Handler& handler = handlers_[position];
-  if (!handler.is_sealed() && !options_.allow_unsealed) {
-    return absl::PermissionDeniedError(
-        "the sender could shrink the memory that it sent, and allow_unsealed "
-        "is off");
-  }
-  if (handler.size() < size) {
-    return DataLoss("shared memory has ", handler.size(),
-                    " bytes, but the message needs ", size);
-  }
-  TDICT_ASSIGN_OR_RETURN(const FileInfo info,
-                         Stat(handler.fd(), "shared memory"));
-  return cache_.FindOrMap(info.id, handler.size(), access,
-                          [&] { return LoadHandler(handler, access); });
-}
-
-absl::StatusOr<Storage> RegionLoader::FromFile(const wire::File& sent,
-                                               int64_t size, Access access) {
-  const std::string& path = sent.path();
-  if (!options_.allow_paths) return PathsRefused(Quote(path));
-  TDICT_RETURN_IF_ERROR(CheckPath(sent));
-  TDICT_ASSIGN_OR_RETURN(const File file, File::Open(path, OpenFlags(access)));
-  TDICT_ASSIGN_OR_RETURN(const FileInfo info, StatRegular(file));
-  TDICT_RETURN_IF_ERROR(CheckSameFile(sent, info));
-  if (info.size < size) {
-    return DataLoss(Printable(path), " has ", info.size,
-                    " bytes, but the sender mapped ", size,
-                    "; the file was cut short");
-  }
-  return cache_.FindOrMap(info.id, size, access, [&] {
-    return LoadFile(file, info, size, {.access = access});
-  });
-}
 
 // Walks the nodes of a header once, in order.
 class Decoder {
@@ -360,7 +246,7 @@ absl::StatusOr<T> Expect(const absl::StatusOr<Entry>& received,
 
 absl::StatusOr<Entry> DecodeFrame(const ReceivedFrame& frame,
                                   const DeserializeOptions& options,
-                                  RegionCache* cache) {
+                                  RegionCache* cache, DecodedRegions* decoded) {
   TDICT_ASSIGN_OR_RETURN(const FrameParts parts, SplitFrame(frame.bytes));
   google::protobuf::Arena arena(HeaderArena());
   wire::Header& header = *google::protobuf::Arena::Create<wire::Header>(&arena);
@@ -374,6 +260,8 @@ absl::StatusOr<Entry> DecodeFrame(const ReceivedFrame& frame,
   for (const wire::Region& region : header.regions()) {
     TDICT_ASSIGN_OR_RETURN(regions.emplace_back(), loader.Load(region));
   }
+  if (decoded != nullptr)
+    *decoded = {{header.regions().begin(), header.regions().end()}, regions};
 
   Decoder decoder(header, std::move(regions), options);
   absl::StatusOr<Entry> entry = AsDataLoss(decoder.NextEntry(0));

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -34,6 +35,14 @@ struct Frame {
   // The shared storages that the header refers to.
   std::vector<Storage> referenced;
   std::vector<Handler> handlers;
+};
+
+struct ReceivedFrame {
+  absl::Span<const std::byte> bytes;
+  // If set, it holds `bytes`, and they are writable and aligned to 64. Tensors
+  // are then views of them, not copies.
+  std::optional<Storage> owner;
+  absl::Span<const Handler> handlers;
 };
 
 struct FrameParts {
