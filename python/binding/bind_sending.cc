@@ -1,5 +1,4 @@
 #include <filesystem>
-#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -16,6 +15,7 @@
 #include "tdict/parallel/channel.h"
 #include "tdict/persistent/h5_wire.h"
 #include "tdict/python/binding/bindings.h"
+#include "tdict/python/binding/closable.h"
 #include "tdict/python/binding/entries.h"
 #include "tdict/python/binding/errors.h"
 #include "tdict/python/binding/threads.h"
@@ -28,66 +28,21 @@ namespace {
 using nb::handle;
 using Path = std::filesystem::path;
 
-// A channel or listener that one thread may close while another waits on it.
-template <typename Socket>
-class Closable {
- public:
-  explicit Closable(Socket socket)
-      : socket_(std::make_shared<const Socket>(std::move(socket))) {}
-
-  // The result keeps the socket open. It is null once Close has been called.
-  std::shared_ptr<const Socket> socket() const { return socket_; }
-  void Close() { socket_.reset(); }
-
-  int Descriptor() const {
-    if (socket_ == nullptr) Raise(Closed(), Subject::kPeer);
-    return socket_->fd();
-  }
-
-  // Calls `call` with the socket and short timeouts, and without the GIL, until
-  // it has a result.
-  template <typename Call>
-  auto Await(std::optional<double> seconds, const Call& call) const {
-    decltype(call(*socket_, absl::Duration())) result;
-    Check(WaitInSlices(seconds,
-                       [&](absl::Duration slice) {
-                         const std::shared_ptr<const Socket> open = socket_;
-                         if (open == nullptr) return Closed();
-                         result = Waiting([&] { return call(*open, slice); });
-                         return result.status();
-                       }),
-          Subject::kPeer);
-    return *std::move(result);
-  }
-
-  static absl::Status Closed() {
-    return absl::FailedPreconditionError("it is closed");
-  }
-
- private:
-  std::shared_ptr<const Socket> socket_;
-};
-
-ChannelOptions OptionsOf(bool allow_other_users) {
-  return {.codecs = {H5WireCodec()}, .allow_other_users = allow_other_users};
+ChannelOptions OptionsOf(bool allow_other_users, bool sole_receiver) {
+  return {.codecs = {H5WireCodec()},
+          .allow_other_users = allow_other_users,
+          .sole_receiver = sole_receiver};
 }
 
-void Send(const Closable<Channel>& channel, handle data,
+void Send(const Closable<Channel>& end, handle data,
           std::optional<double> seconds) {
   const Entry entry = Snapshot(ToEntry(data, {}, Hold::kCall));
-  Check(WaitInSlices(seconds,
-                     [&](absl::Duration slice) {
-                       const std::shared_ptr<const Channel> open =
-                           channel.socket();
-                       if (open == nullptr) return Closable<Channel>::Closed();
-                       // Non-tensor values and HDF5 groups are read while a
-                       // message is made.
-                       const Released released(IsPlain(entry)
-                                                   ? Released::Work::kWaiting
-                                                   : Released::Work::kReading);
-                       return open->Send(entry, slice);
-                     }),
-        Subject::kPeer);
+  end.Await(
+      seconds,
+      [&](const Channel& channel, absl::Duration slice) {
+        return channel.Send(entry, slice);
+      },
+      Released::WorkFor(entry));
 }
 
 void BindChannels(nb::module_& module) {
@@ -95,24 +50,27 @@ void BindChannels(nb::module_& module) {
   nb::class_<End>(module, "Channel")
       .def_static("pair",
                   [] {
-                    auto [first, second] =
-                        Unwrap(Channel::Pair(OptionsOf(false)), Subject::kPeer);
+                    auto [first, second] = Unwrap(
+                        Channel::Pair(OptionsOf(false, false)), Subject::kPeer);
                     return nb::make_tuple(End(std::move(first)),
                                           End(std::move(second)));
                   })
-      .def_static("adopt",
-                  [](int fd) {
-                    return End(Unwrap(Channel::Adopt(fd, OptionsOf(false)),
-                                      Subject::kPeer));
-                  })
-      .def_static("connect",
-                  [](const Path& path, bool allow_other_users) {
-                    return End(Unwrap(Waiting([&] {
-                                        return Channel::Connect(
-                                            path, OptionsOf(allow_other_users));
-                                      }),
-                                      Subject::kPeer));
-                  })
+      .def_static(
+          "adopt",
+          [](int fd) {
+            return End(Unwrap(Channel::Adopt(fd, OptionsOf(false, false)),
+                              Subject::kPeer));
+          })
+      .def_static(
+          "connect",
+          [](const Path& path, bool allow_other_users, bool sole_receiver) {
+            return End(
+                Unwrap(Waiting([&] {
+                         return Channel::Connect(
+                             path, OptionsOf(allow_other_users, sole_receiver));
+                       }),
+                       Subject::kPeer));
+          })
       .def("send", Send, nb::arg().none(), nb::arg().none())
       .def(
           "receive",
@@ -130,12 +88,14 @@ void BindChannels(nb::module_& module) {
 
   using Server = Closable<Listener>;
   nb::class_<Server>(module, "Listener")
-      .def_static("listen",
-                  [](const Path& path, bool allow_other_users) {
-                    return Server(Unwrap(
-                        Listener::Listen(path, OptionsOf(allow_other_users)),
-                        Subject::kFile));
-                  })
+      .def_static(
+          "listen",
+          [](const Path& path, bool allow_other_users, bool sole_receiver) {
+            return Server(
+                Unwrap(Listener::Listen(
+                           path, OptionsOf(allow_other_users, sole_receiver)),
+                       Subject::kFile));
+          })
       .def(
           "accept",
           [](const Server& server, std::optional<double> seconds) {

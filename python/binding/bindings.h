@@ -12,6 +12,7 @@ void BindDict(nb::module_& module);
 void BindLeaves(nb::module_& module);
 void BindFiles(nb::module_& module);
 void BindSending(nb::module_& module);
+void BindStreams(nb::module_& module);
 void BindTraining(nb::module_& module);
 
 }  // namespace tdict::python

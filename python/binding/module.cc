@@ -10,6 +10,7 @@ NB_MODULE(_core, module) {
   BindLeaves(module);
   BindFiles(module);
   BindSending(module);
+  BindStreams(module);
   BindTraining(module);
 }
 

@@ -48,6 +48,12 @@ class Released {
   // Whether the code in the scope reads a dict, or only waits.
   enum class Work : uint8_t { kReading, kWaiting };
 
+  // The work of copying `entry` into a message. Its non-tensor values and HDF5
+  // groups are shared with other threads, even in a snapshot.
+  static Work WorkFor(const Entry& entry) {
+    return IsPlain(entry) ? Work::kWaiting : Work::kReading;
+  }
+
   explicit Released(Work work = Work::kReading);
   Released(const Released&) = delete;
   Released& operator=(const Released&) = delete;

@@ -23,6 +23,7 @@ from tdict._files import (
 from tdict._leaves import Nested, NonTensor, Opaque
 from tdict._loader import Loader, episode_starts
 from tdict._replay import ReplayBuffer, ReplayReader, Trajectory
+from tdict._stream import Publisher, Subscriber
 
 __all__ = [
     "Channel",
@@ -32,8 +33,10 @@ __all__ = [
     "Nested",
     "NonTensor",
     "Opaque",
+    "Publisher",
     "ReplayBuffer",
     "ReplayReader",
+    "Subscriber",
     "Trajectory",
     "Verification",
     "chunk_cache_bytes",

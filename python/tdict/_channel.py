@@ -22,11 +22,20 @@ class Channel:
 
     @classmethod
     def connect(
-        cls, path: Path, *, framework: Framework = "numpy", allow_other_users: bool = False
+        cls,
+        path: Path,
+        *,
+        framework: Framework = "numpy",
+        allow_other_users: bool = False,
+        sole_receiver: bool = False,
     ) -> Self:
-        """Connects to the Listener at `path`."""
+        """Connects to the Listener at `path`.
+
+        `sole_receiver` promises that this end is never passed to another process. If the Listener
+        promises that too, a shared dict that is sent again needs no description or descriptors.
+        """
         torch = is_torch(framework)
-        return cls(_core.Channel.connect(path, allow_other_users), torch)
+        return cls(_core.Channel.connect(path, allow_other_users, sole_receiver), torch)
 
     @classmethod
     def pair(cls, *, framework: Framework = "numpy") -> tuple[Self, Self]:
@@ -64,10 +73,15 @@ class Listener:
     """A Unix socket at a path, which accepts channels. Closing it removes the path."""
 
     def __init__(
-        self, path: Path, *, framework: Framework = "numpy", allow_other_users: bool = False
+        self,
+        path: Path,
+        *,
+        framework: Framework = "numpy",
+        allow_other_users: bool = False,
+        sole_receiver: bool = False,
     ) -> None:
         self._torch = is_torch(framework)
-        self._core = _core.Listener.listen(path, allow_other_users)
+        self._core = _core.Listener.listen(path, allow_other_users, sole_receiver)
 
     def accept(self, timeout: float | None = None) -> Channel:
         """Waits for a process to connect, or raises TimeoutError after `timeout` seconds."""
