@@ -33,17 +33,20 @@ class TrainingTest(unittest.TestCase):
         self.assertEqual(found.batch_size, expected.batch_size)
         self.assertTrue((found == expected).all())
 
-    def test_python_learns_from_live_actors_and_gets_no_torn_row(self):
+    def test_python_learns_from_live_actors_which_pick_up_its_weights(self):
         with subprocess.Popen(["examples/actors", self.temp / "replay", "300"]) as actors:
             try:
                 output = run(sys.executable, "-BsPm", "examples.learner", self.temp / "replay")
             finally:
                 actors.kill()
-        sampled, appended, torn, first, last = map(float, re.findall(r"\d[\d.]*", output))
+        sampled, appended, torn, first, last, used, published = map(
+            float, re.findall(r"\d[\d.]*", output)
+        )
         self.assertGreater(sampled, 100_000)
         self.assertGreater(appended, 10_000, "the buffer must go round while it is sampled")
         self.assertEqual(torn, 0)
         self.assertLess(last, first / 20)
+        self.assertGreater(used, published / 2)
 
     def test_recorder_leaves_every_tick_in_hdf5(self):
         self.assertIn("missed 0", run("examples/recorder", self.temp / "log.h5", 350))
