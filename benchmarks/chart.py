@@ -21,7 +21,7 @@ def _x(ratio: float) -> int:
 
 def draw(bars: list[Bar]) -> str:
     """An SVG image, in which a tick on each bar marks its goal."""
-    decades = math.ceil(math.log10(max(10, *(max(bar.ratio, bar.goal) for bar in bars))))
+    decades = math.ceil(math.log10(max([10, *(max(bar.ratio, bar.goal) for bar in bars)])))
     width, bottom = _x(10**decades) + 60, _ROW * (len(bars) + 2)
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{bottom + 24}"'

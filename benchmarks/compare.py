@@ -12,16 +12,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import chart, peers, python_workloads, shape_peers, storage_workloads
+from benchmarks import chart, iceoryx_peer, peers, python_workloads, shape_peers, storage_workloads
 from benchmarks.datasets import Datasets
-from benchmarks.timing import Peer, median_microseconds
+from benchmarks.timing import Peer, SelfTimed, median_microseconds
 
 
 @dataclass(frozen=True)
 class Workload:
     # Ours is the benchmark of the same id in PROGRAM_benchmark, or else the first of `peers`.
     program: str | None
-    peers: Callable[[Datasets], Iterator[Peer]]
+    peers: Callable[[Datasets], Iterator[Peer | SelfTimed]]
     # How many times faster than the fastest peer tdict is meant to be.
     goal: float
     repetitions: int = 15
@@ -30,8 +30,11 @@ class Workload:
 _CACHE = peers.CACHE_BYTES
 
 WORKLOADS = {
-    "handoff": Workload("handoff", partial(peers.handoff, 1 << 30), 12),
+    "handoff": Workload("handoff", partial(peers.handoff, 1 << 30), 18),
     "handoff_1mib": Workload("handoff", partial(peers.handoff, 1 << 20), 12),
+    "stream_round_trip": Workload("messages", partial(iceoryx_peer.messages, "round_trip"), 5),
+    "stream_rate": Workload("messages", partial(iceoryx_peer.messages, "rate"), 10),
+    "channel_round_trip": Workload("messages", partial(iceoryx_peer.messages, "wait_set"), 1),
     "sample_vector": Workload("rows", partial(peers.sample, "vector"), 1.4),
     "sample_pixels": Workload("rows", partial(peers.sample, "pixels"), 1.5),
     "row_write": Workload("rows", peers.row_write, 40),
@@ -99,7 +102,8 @@ def time_ours(program: str, name: str, repetitions: int, root: Path) -> float:
     return statistics.median(float(r["real_time"]) for r in runs if r["run_type"] == "iteration")
 
 
-def compare(name: str, datasets: Datasets) -> dict[str, Any]:
+def compare(name: str, datasets: Datasets) -> dict[str, Any] | None:
+    """None if none of the workload's peers is installed."""
     workload = WORKLOADS[name]
     # The peers go first, and so make the files that both sides read.
     times = {peer.name: median_microseconds(peer) for peer in workload.peers(datasets)}
@@ -107,6 +111,8 @@ def compare(name: str, datasets: Datasets) -> dict[str, Any]:
         ours = times.pop("tdict")
     else:
         ours = time_ours(workload.program, name, workload.repetitions, datasets.root)
+    if not times:
+        return None
     fastest = min(times, key=times.__getitem__)
     result = {
         "ours_us": ours,
@@ -162,7 +168,9 @@ def main() -> None:
     results = {}
     with tempfile.TemporaryDirectory(prefix="tdict-compare-") as root:
         for name in names:
-            rounds = [compare(name, Datasets(Path(root))) for _ in range(arguments.rounds)]
+            tried = (compare(name, Datasets(Path(root))) for _ in range(arguments.rounds))
+            if not (rounds := [result for result in tried if result]):
+                continue
             rounds.sort(key=lambda result: result["ratio"])
             results[name] = rounds[(len(rounds) - 1) // 2]
             results[name]["ratios"] = [result["ratio"] for result in rounds]
@@ -171,7 +179,7 @@ def main() -> None:
         growth = results["handoff"]["ours_us"] / results["handoff_1mib"]["ours_us"]
         print(f"Handing off 1 GiB takes {growth:.2f} times as long as 1 MiB.")
     output.write_text(json.dumps(results, indent=2) + "\n")
-    bars = [chart.Bar(name, results[name]["ratio"], WORKLOADS[name].goal) for name in names]
+    bars = [chart.Bar(name, results[name]["ratio"], WORKLOADS[name].goal) for name in results]
     picture.write_text(chart.draw(bars))
 
 

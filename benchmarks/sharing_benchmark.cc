@@ -3,21 +3,16 @@
 //   Hand    a dict to each reader, which reads its last element, drops it and
 //           replies; by where the data lies, its size, and the number of
 //           readers
-//   Stream  4 KiB batches through reused slots, each answered before the next
 //   Map     bytes to floats on two workers; map_peer.py is the same in Python
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include <algorithm>
-#include <array>
 #include <cerrno>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
 #include <deque>
 #include <filesystem>
-#include <iostream>
 #include <map>
 #include <string>
 #include <utility>
@@ -28,6 +23,7 @@
 #include "absl/strings/str_cat.h"
 #include "benchmark/benchmark.h"
 #include "tdict/benchmarks/datasets.h"
+#include "tdict/benchmarks/workload.h"
 #include "tdict/memmap/memmap_tensor.h"
 #include "tdict/parallel/channel.h"
 #include "tdict/parallel/map.h"
@@ -40,18 +36,6 @@ namespace tdict::benchmarks {
 namespace {
 
 constexpr uint8_t kLastElement = 42;
-
-void Require(const absl::Status& status) {
-  if (status.ok()) return;
-  std::cerr << status << '\n';
-  std::exit(1);
-}
-
-template <typename T>
-T Require(absl::StatusOr<T> result) {
-  Require(result.status());
-  return *std::move(result);
-}
 
 Tensor LastOf(const TensorDict& dict) {
   const Entry leaf = Require(dict.Get("leaf7"));
@@ -156,24 +140,6 @@ void Hand(benchmark::State& state, Where where) {
   std::filesystem::remove_all(directory);
 }
 
-void Stream(benchmark::State& state, Where where) {
-  const Reader reader({});
-  const std::array<TensorDict, 2> slots = {MakeDict(where, 4096),
-                                           MakeDict(where, 4096)};
-  std::vector<double> microseconds;
-  while (state.KeepRunning()) {
-    const auto start = std::chrono::steady_clock::now();
-    reader.Send(slots[microseconds.size() % slots.size()]);
-    reader.AwaitReply();
-    microseconds.push_back(std::chrono::duration<double, std::micro>(
-                               std::chrono::steady_clock::now() - start)
-                               .count());
-  }
-  std::sort(microseconds.begin(), microseconds.end());
-  state.SetItemsProcessed(state.iterations());
-  state.counters["p99_us"] = microseconds[microseconds.size() * 99 / 100];
-}
-
 absl::StatusOr<TensorDict> ToFloat(const MapTask& task) {
   TDICT_ASSIGN_OR_RETURN(const Tensor x, task.input.GetTensor("x"));
   TDICT_ASSIGN_OR_RETURN(const Tensor y, x.To(DType::kFloat32));
@@ -214,10 +180,6 @@ void RegisterAll() {
                         int64_t{4} << 30},
                        {1, 3}});
   }
-  in_real_time(benchmark::RegisterBenchmark("Stream/slots", Stream,
-                                            Where::kConsolidated));
-  in_real_time(
-      benchmark::RegisterBenchmark("Stream/bytes", Stream, Where::kHeap));
   in_real_time(benchmark::RegisterBenchmark("Map", Map))
       ->ArgName("chunk_size")
       ->Arg(64)

@@ -25,16 +25,30 @@ class Peer:
     prepare: Callable[[], Any] = lambda: None
 
 
+@dataclass(frozen=True)
+class SelfTimed:
+    """A peer that ran as a program of its own, and checked its own results."""
+
+    name: str
+    microseconds: float
+
+
 @functools.cache
+def say_skipped(peer: str) -> None:
+    print(f"Skipping {peer}, which is not installed. The ratios without it do not count.")
+
+
 def is_installed(module: str) -> bool:
     """Says once that a peer is skipped."""
     if importlib.util.find_spec(module) is None:
-        print(f"Skipping {module}, which is not installed. The ratios without it do not count.")
+        say_skipped(module)
         return False
     return True
 
 
-def median_microseconds(peer: Peer) -> float:
+def median_microseconds(peer: Peer | SelfTimed) -> float:
+    if isinstance(peer, SelfTimed):
+        return peer.microseconds
     times: list[float] = []
     while sum(times) < _LONGEST_SECONDS and (sum(times[1:]) < _SECONDS or len(times) <= _RUNS):
         # Summing the times after every run would cost more than a quick run does.

@@ -1,7 +1,9 @@
 #include "tdict/benchmarks/workload.h"
 
 #include <cstddef>
+#include <cstdlib>
 #include <functional>
+#include <iostream>
 #include <string>
 #include <utility>
 
@@ -49,6 +51,11 @@ absl::Status Measure(const absl::StatusOr<Workload>& workload,
 }
 
 }  // namespace
+
+void Fail(const absl::Status& error) {
+  std::cerr << error << '\n';
+  std::_Exit(1);
+}
 
 void Register(const std::string& id,
               std::function<absl::StatusOr<Workload>()> prepare) {

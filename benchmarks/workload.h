@@ -5,11 +5,27 @@
 
 #include <functional>
 #include <string>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 
 namespace tdict::benchmarks {
+
+// Ends the program with an error.
+[[noreturn]] void Fail(const absl::Status& error);
+
+// Ends the program unless `status` is OK.
+inline void Require(const absl::Status& status) {
+  if (!status.ok()) Fail(status);
+}
+
+// The value of `result`. Ends the program if there is none.
+template <typename T>
+T Require(absl::StatusOr<T>&& result) {
+  Require(result.status());
+  return *std::move(result);
+}
 
 struct Workload {
   // The timed part.
