@@ -15,12 +15,12 @@
 // code says otherwise:
 //
 // 1. The publisher stores `oldest` and then loads `held`. A subscriber stores
-//    `held` and then loads `oldest`. So
-//    at least one of them sees the other's store: either the publisher leaves
-//    the slot alone, or the subscriber lets it go unread.
-// 2. A slot's bytes are written before its post is stored, and read after
-//    that is loaded. They are read before `held` is cleared, and
-//    written again only after the publisher has seen it clear.
+//    `held` and then loads `oldest`. So at least one of them sees the other's
+//    store: either the publisher leaves the slot alone, or the subscriber lets
+//    it go unread.
+// 2. A slot's bytes are written before its post is stored, and read after that
+//    is loaded. They are read before `held` is cleared, and written again only
+//    after the publisher has seen it clear.
 // 3. A subscriber that joins stores `role` and then loads `latest`, and the
 //    publisher stores `latest` and then loads `role`. If the publisher missed
 //    the role, it moved `oldest` no further than a version that the subscriber
