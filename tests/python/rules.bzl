@@ -6,6 +6,9 @@ hint="run this test with: tools/bazel test --config=python"
 export PYTHONPATH="{overlay}${{TDICT_PYTHON_RUNTIME:?$hint}}:$PWD/python:$PWD"
 # Each test has one core, and a peer that forks must not hold OpenMP's threads.
 export OMP_NUM_THREADS=1
+# OpenMP registers in /dev/shm by process id. Sandboxed tests have the same ids, so one
+# that starts beside another would take it for a second runtime in its own process.
+export KMP_DUPLICATE_LIB_OK=TRUE
 exec "${{TDICT_PYTHON:?$hint}}/bin/python" -B -s -P "{script}" "$@"
 """
 
