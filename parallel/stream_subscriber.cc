@@ -150,6 +150,9 @@ absl::StatusOr<bool> Subscriber::State::AwaitSlowly(absl::Duration timeout) {
         "receives");
   }
   const auto ready = [&] { return reader.HasNext(); };
+  if (std::min(timeout, poll_for) > absl::ZeroDuration() &&
+      internal::PollBriefly(ready))
+    return true;
   const Deadline deadline(timeout);
   const Deadline awake(poll_for);
   while (true) {

@@ -15,18 +15,26 @@ inline void Pause() {
 #endif
 }
 
+// Calls `ready` for a microsecond or two, and returns whether it became true.
+// Reading the clock takes as long as a message does to arrive, so this does
+// not.
+template <typename Ready>
+bool PollBriefly(const Ready& ready) {
+  constexpr int kLooks = 64;
+  for (int look = 0; look < kLooks; ++look) {
+    if (ready()) return true;
+    Pause();
+  }
+  return false;
+}
+
 // Calls `ready` until it returns true or `duration` has passed, with no system
 // call. Returns whether it did.
 template <typename Ready>
 bool PollFor(absl::Duration duration, const Ready& ready) {
-  // Reading the clock takes longer than a look does.
-  constexpr int kLooksPerReading = 16;
   if (duration <= absl::ZeroDuration()) return ready();
   for (const Deadline end(duration); end.left() > absl::ZeroDuration();) {
-    for (int look = 0; look < kLooksPerReading; ++look) {
-      if (ready()) return true;
-      Pause();
-    }
+    if (PollBriefly(ready)) return true;
   }
   return ready();
 }
