@@ -12,7 +12,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks import chart, iceoryx_peer, peers, python_workloads, shape_peers, storage_workloads
+from benchmarks import (
+    chart,
+    episode_workloads,
+    iceoryx_peer,
+    peers,
+    python_workloads,
+    shape_peers,
+    storage_workloads,
+)
 from benchmarks.datasets import Datasets
 from benchmarks.timing import Peer, SelfTimed, median_microseconds
 
@@ -67,6 +75,8 @@ WORKLOADS = {
     "zstd_uncached": Workload(None, partial(storage_workloads.zstd, "smooth", 0), 1),
     "big_chunks_uncached": Workload(None, partial(storage_workloads.big_chunks, 0), 1),
     "h5_auto_chunks": Workload(None, partial(storage_workloads.auto_chunks, _CACHE), 1),
+    "py_action_chunks": Workload(None, partial(episode_workloads.action_chunks, False), 1),
+    "py_image_chunks": Workload(None, partial(episode_workloads.action_chunks, True), 1),
     "loader": Workload("training", peers.loader, 1),
     "sample_1": Workload("shapes", partial(peers.sample, "vector", batch=1), 1),
     "sample_65536": Workload("shapes", partial(peers.sample, "vector", batch=65536), 1),

@@ -25,15 +25,17 @@
 
 namespace tdict {
 
-// Makes batches ahead on a thread, which pauses after an error until that has
-// been taken.
+// Makes batches ahead on threads. Each takes the next place in a queue, and
+// fills it. They pause while the queue holds an error.
 class Loader::State {
  public:
   State(internal::BatchMaker maker, const LoaderOptions& options)
       : maker_(std::move(maker)),
         batches_(maker_.batches_per_epoch()),
         ahead_(MaxThreads() > 1 && batches_ > 0 ? options.prefetch : 0),
-        position_(options.start) {}
+        position_(options.start),
+        next_(options.start),
+        threads_(ahead_ > 0 ? options.threads : 0) {}
 
   ~State() {
     {
@@ -41,16 +43,17 @@ class Loader::State {
       stopping_ = true;
     }
     changed_.notify_all();
-    thread_.Join();
+    for (internal::Thread& thread : threads_) thread.Join();
   }
 
   absl::Status StartPrefetching() {
-    if (ahead_ <= 0) return absl::OkStatus();
-    const absl::Status started =
-        thread_.Start([this, start = position_] { Prefetch(start); });
-    if (started.ok()) return absl::OkStatus();
-    return internal::Exhausted("the loader ", started.message(),
-                               "; set LoaderOptions::prefetch to 0");
+    for (internal::Thread& thread : threads_) {
+      if (const absl::Status started = thread.Start([this] { Prefetch(); });
+          !started.ok())
+        return internal::Exhausted("the loader ", started.message(),
+                                   "; set LoaderOptions::prefetch to 0");
+    }
+    return absl::OkStatus();
   }
 
   absl::StatusOr<std::optional<LoaderBatch>> Next() {
@@ -69,38 +72,52 @@ class Loader::State {
   bool IsInherited() const { return owner_ != getpid(); }
 
  private:
+  // Absent while a thread is making the batch.
+  using Place = std::optional<absl::StatusOr<LoaderBatch>>;
+
   absl::StatusOr<LoaderBatch> Take() {
     std::unique_lock lock(mutex_);
-    // A failed batch is tried again only now, so that the cause can be removed
-    // first.
-    if (ready_.empty() && std::exchange(failed_, false)) changed_.notify_all();
-    changed_.wait(lock, [&] { return !ready_.empty(); });
-    absl::StatusOr<LoaderBatch> batch = std::move(ready_.front());
-    ready_.pop_front();
+    changed_.wait(lock, [&] { return !queue_.empty() && queue_.front(); });
+    absl::StatusOr<LoaderBatch>& made = *queue_.front();
+    absl::StatusOr<LoaderBatch> batch =
+        made.ok() ? std::move(made) : made.status();
+    if (!batch.ok()) {
+      // A failed batch is tried again only in a later call, so that the cause
+      // can be removed first.
+      if (!std::exchange(reported_, true)) return batch;
+      lock.unlock();
+      batch = maker_.Make(position_);
+      if (!batch.ok()) return batch;
+      lock.lock();
+      reported_ = --failures_ > 0;
+    }
+    queue_.pop_front();
     lock.unlock();
     changed_.notify_all();
     return batch;
   }
 
-  void Prefetch(LoaderPosition next) {
+  void Prefetch() {
+    const size_t places = std::max<size_t>(ahead_, threads_.size());
     std::unique_lock lock(mutex_);
     while (true) {
       changed_.wait(lock, [&] {
-        return stopping_ || (!failed_ && std::ssize(ready_) < ahead_);
+        return stopping_ || (failures_ == 0 && queue_.size() < places);
       });
       if (stopping_) return;
+      if (next_.batch == batches_) next_ = {next_.epoch + 1, 0};
+      const LoaderPosition position = {next_.epoch, next_.batch++};
+      Place& place = queue_.emplace_back();
       lock.unlock();
-      if (next.batch == batches_) next = {next.epoch + 1, 0};
-      absl::StatusOr<LoaderBatch> batch = maker_.Make(next);
-      if (batch.ok()) ++next.batch;
+      absl::StatusOr<LoaderBatch> batch = maker_.Make(position);
       lock.lock();
-      failed_ = !batch.ok();
-      ready_.push_back(std::move(batch));
+      failures_ += int{!batch.ok()};
+      place = std::move(batch);
       changed_.notify_all();
     }
   }
 
-  internal::BatchMaker maker_;
+  const internal::BatchMaker maker_;
   const int64_t batches_;
   const int ahead_;
   const pid_t owner_ = getpid();
@@ -108,10 +125,13 @@ class Loader::State {
 
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::deque<absl::StatusOr<LoaderBatch>> ready_;
-  bool failed_ = false;
+  LoaderPosition next_;  // Of the next place in the queue.
+  std::deque<Place> queue_;
+  int failures_ = 0;
+  // Whether the caller has seen an error since the queue last had none.
+  bool reported_ = false;
   bool stopping_ = false;
-  internal::Thread thread_;
+  std::vector<internal::Thread> threads_;
 };
 
 absl::StatusOr<Loader> Loader::Create(const TensorDict& data,

@@ -3,9 +3,12 @@
 #define TDICT_PARALLEL_LOADER_OPTIONS_H_
 
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <vector>
 
+#include "absl/status/status.h"
+#include "tdict/parallel/key_window.h"
 #include "tdict/tensor/tensor.h"
 #include "tdict/tensordict/tensordict.h"
 
@@ -31,8 +34,7 @@ struct LoaderWindow {
   // The number of steps after the row.
   int64_t after = 0;
   // The first row of each episode, in order; see EpisodeStarts(). If empty,
-  // each member of a lazy concatenation is an episode, and any other dict is a
-  // single episode.
+  // the episodes are those of TensorDict::GetEpisodeStarts().
   std::vector<int64_t> episode_starts;
 };
 
@@ -44,6 +46,8 @@ struct LoaderPosition {
   friend bool operator==(const LoaderPosition&,
                          const LoaderPosition&) = default;
 };
+
+struct LoaderBatch;
 
 struct LoaderOptions {
   // The number of rows in a batch.
@@ -73,6 +77,24 @@ struct LoaderOptions {
   // The first batch to return. To resume, use the position() of a loader with
   // the same options.
   LoaderPosition start;
+
+  // A window for each of some keys, none of which lies within another. The
+  // other keys have only the drawn row. The episodes are those of
+  // TensorDict::GetEpisodeStarts(). Cannot be combined with `window`.
+  std::vector<KeyWindow> windows;
+
+  // If not empty, a weight for each episode: how often each of its rows is
+  // drawn, relative to the rows of the others. An epoch keeps its length, and
+  // each row gets its share of it, rounded up or down. A weight may be 0.
+  std::vector<double> episode_weights;
+
+  // If set, changes each batch on the thread that made it, such as to decode or
+  // augment images. Its error is that of the batch.
+  std::function<absl::Status(LoaderBatch&)> transform;
+
+  // The number of background threads. Batches keep their order. With more than
+  // one, `transform` is called from several threads at once.
+  int threads = 1;
 };
 
 // One batch of `count` rows. It is a copy of the data, and stays valid for as
@@ -87,6 +109,11 @@ struct LoaderBatch {
   // With a window, a bool[count, steps] that is false for the steps outside the
   // episode.
   std::optional<Tensor> mask;
+
+  // With `windows`, such a mask under the key of each. `rows` then has the
+  // batch size [count]. A dict in it that holds the window of a nested tensor
+  // is a lazy stack.
+  std::optional<TensorDict> masks;
 };
 
 }  // namespace tdict

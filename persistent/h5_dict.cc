@@ -29,6 +29,7 @@
 #include "tdict/persistent/internal/hdf5/file/superblock.h"
 #include "tdict/persistent/internal/hdf5/leaves/creation.h"
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
+#include "tdict/persistent/internal/hdf5/library/user_attributes.h"
 #include "tdict/persistent/internal/journal/journal.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/tree/outline.h"
@@ -125,20 +126,11 @@ absl::Status WithObject(const TensorDict& dict, const Key& key,
 
 absl::Status CheckAttributeChange(const Session& session, hid_t object,
                                   std::string_view name) {
-  constexpr size_t kLongestName = 1024;
   TDICT_RETURN_IF_ERROR(session.CheckWritable());
   if (!session.Holds(object))
     return Precondition(
         "an object in another file is read-only; open that file");
-  if (name.empty() || name.size() > kLongestName ||
-      name.find('\0') != std::string_view::npos ||
-      name.starts_with(h5::kReservedPrefix)) {
-    return Invalid("an attribute cannot be named ", internal::Quote(name),
-                   ": a name has 1 to ", kLongestName,
-                   " bytes and no NUL, and does not start with \"",
-                   h5::kReservedPrefix, "\"");
-  }
-  return absl::OkStatus();
+  return internal::CheckAttributeName(name);
 }
 
 absl::StatusOr<std::shared_ptr<h5::Group>> OpenGroup(
@@ -216,7 +208,9 @@ absl::StatusOr<Value::Object> GetH5Attributes(const TensorDict& dict,
   Value::Object attributes;
   TDICT_RETURN_IF_ERROR(WithObject(
       dict, key, [&](Session& /*session*/, hid_t object) -> absl::Status {
-        TDICT_ASSIGN_OR_RETURN(attributes, h5::ReadUserAttributes(object));
+        TDICT_ASSIGN_OR_RETURN(const internal::Attributes list,
+                               h5::ReadUserAttributes(object));
+        attributes = internal::ToObject(list);
         return absl::OkStatus();
       }));
   return attributes;
@@ -228,8 +222,8 @@ absl::Status SetH5Attribute(const TensorDict& dict, const Key& key,
   return WithObject(
       dict, key, [&](Session& session, hid_t object) -> absl::Status {
         TDICT_RETURN_IF_ERROR(CheckAttributeChange(session, object, name));
-        return session.Modify(Session::Change::kContent, [&] {
-          return h5::WriteAttribute(object, std::string(name), value);
+        return session.Modify(Session::Change::kAttributes, [&] {
+          return h5::WriteAnyAttribute(object, {std::string(name), value});
         });
       });
 }
@@ -242,8 +236,8 @@ absl::Status DeleteH5Attribute(const TensorDict& dict, const Key& key,
         if (!h5::HasAttribute(object, std::string(name)))
           return internal::NotFound("there is no attribute ",
                                     internal::Quote(name));
-        return session.Modify(Session::Change::kContent, [&] {
-          return h5::RemoveAttribute(object, std::string(name));
+        return session.Modify(Session::Change::kAttributes, [&] {
+          return h5::RemoveAnyAttribute(object, std::string(name));
         });
       });
 }

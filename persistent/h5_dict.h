@@ -57,6 +57,10 @@ absl::Status SaveH5(const TensorDict& dict, const std::filesystem::path& path,
 // in which case it takes theirs. A dataset keeps its HDF5 type, filters and
 // attributes, and values that the type cannot hold are refused.
 //
+// The episode starts that `rows` records are added to those of `dict`, so give
+// `rows` the start 0 to begin a new episode. Only an empty `dict` takes the
+// attributes of `rows`.
+//
 // `dict` must not be locked, a view, or a member of a lazy stack or
 // concatenation, and must share no batch dimension with a parent. Its children
 // grow with it, while earlier views keep the rows that they had. No other
@@ -68,6 +72,9 @@ absl::Status AppendH5(TensorDict& dict, const TensorDict& rows);
 // on all of those return FailedPrecondition, but tensors that were already read
 // stay valid. Closing twice is harmless.
 absl::Status CloseH5(const TensorDict& dict);
+
+// TensorDict's own methods for attributes work on every kind of dict, and take
+// any value. The next three also change a dict that is locked or a view.
 
 // The attributes of the group or dataset at `key`, by default those of `dict`
 // itself. Arrays become nested lists, compounds become objects, and anything

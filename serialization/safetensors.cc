@@ -56,6 +56,8 @@ constexpr std::string_view kMetadata = "__metadata__";
 constexpr std::string_view kStructure = "tdict";
 constexpr std::string_view kChecksums = "tdict.crc32c";
 constexpr std::string_view kHeaderChecksum = "tdict.header_crc32c";
+constexpr std::string_view kFramework = "format";
+constexpr std::string_view kPyTorch = "pt";
 constexpr int64_t kLengthSize = 8;
 // The format's own limit.
 constexpr int64_t kLongestHeader = 100'000'000;
@@ -92,6 +94,16 @@ std::optional<DType> FindDType(std::string_view spelled) {
     if (name == spelled) return dtype;
   }
   return std::nullopt;
+}
+
+// Whether a member of the metadata says something about the data, and is not
+// what a writer adds for its own purposes.
+bool IsAttribute(std::string_view name, const Value& value) {
+  const auto* text = value.As<std::string>();
+  return text != nullptr && internal::IsUtf8(name) && internal::IsUtf8(*text) &&
+         internal::CheckAttributeName(name).ok() && name != kStructure &&
+         name != internal::kPythonStructure &&
+         !(name == kFramework && *text == kPyTorch);
 }
 
 // What the header's checksum is of: the name, dtype and shape of each tensor,
@@ -304,7 +316,20 @@ struct Checkpoint {
     return absl::OkStatus();
   }
 
+  // The dict, with the metadata strings as attributes.
   absl::StatusOr<Node> Join() {
+    TDICT_ASSIGN_OR_RETURN(Node root, JoinTensors());
+    // Where shards disagree, the first has the last word.
+    for (auto shard = shards.rbegin(); shard != shards.rend(); ++shard) {
+      for (const auto& [name, value] : *shard->metadata.As<Value::Object>()) {
+        if (IsAttribute(name, value))
+          internal::PutAttribute(root.attributes, {name, value});
+      }
+    }
+    return root;
+  }
+
+  absl::StatusOr<Node> JoinTensors() {
     if (Shard* only = index.is_null() ? &shards.front() : nullptr) {
       return only->structure().empty()
                  ? internal::ReadPythonStructure(
@@ -397,10 +422,16 @@ absl::Status SaveSafetensors(const TensorDict& dict,
       .String(placeholder)
       .Name(kHeaderChecksum)
       .String(Ledger::Text(options.checksums, {header_checksum}))
-      .Name("format")
-      .String("pt")
       .Name(kStructure)
       .String(flat.structure);
+  // The structure has all attributes, but other programs look for them here.
+  bool has_framework = false;
+  for (const auto& attribute : root.attributes) {
+    if (!IsAttribute(attribute->name, attribute->value)) continue;
+    json.Name(attribute->name).Any(attribute->value);
+    has_framework |= attribute->name == kFramework;
+  }
+  if (!has_framework) json.Name(kFramework).String(kPyTorch);
   if (!python_structure.empty())
     json.Name(internal::kPythonStructure).String(python_structure);
   json.EndObject();

@@ -16,7 +16,8 @@ namespace tdict {
 // Maps a .safetensors file, or all the shards that a .safetensors.index.json
 // lists. A file from SaveSafetensors() or from tensordict's to_safetensors()
 // gives the dict that was saved. Any other gives a flat dict with no batch
-// dimensions. A tensor of an unknown dtype becomes an opaque leaf.
+// dimensions. A tensor of an unknown dtype becomes an opaque leaf. The strings
+// of the file's metadata become attributes of the dict.
 absl::StatusOr<TensorDict> OpenSafetensors(const std::filesystem::path& path,
                                            const OpenOptions& options = {});
 

@@ -22,6 +22,7 @@
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/limits.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/internal/tree/outline.h"
 #include "tdict/tensordict/lazy_concat.h"
 #include "tdict/tensordict/ops.h"
@@ -161,16 +162,25 @@ absl::StatusOr<int64_t> FilledRows(internal::Dims batch_size,
       "with OpenDirectory()");
 }
 
+// `front` and then `back`, with no start of an episode where they meet.
+absl::StatusOr<TensorDict> Seamless(const TensorDict& front,
+                                    const TensorDict& back) {
+  TDICT_ASSIGN_OR_RETURN(std::vector<int64_t> starts, front.GetEpisodeStarts());
+  TDICT_ASSIGN_OR_RETURN(const internal::Boundaries later,
+                         back.backend().GetBoundaries());
+  later.AppendTo(starts, back.size(0), front.size(0));
+  TDICT_ASSIGN_OR_RETURN(TensorDict both, LazyConcat({front, back}));
+  both.backend().SetBoundaries(internal::Boundaries(std::move(starts)));
+  return both;
+}
+
 // `ring` from its row `oldest` on, and then the rows before that.
 absl::StatusOr<TensorDict> Rotated(const TensorDict& ring, int64_t oldest) {
   TDICT_ASSIGN_OR_RETURN(const TensorDict older,
                          ring.Index({Slice(oldest, kEnd)}));
   TDICT_ASSIGN_OR_RETURN(const TensorDict newer,
                          ring.Index({Slice(0, oldest)}));
-  TDICT_ASSIGN_OR_RETURN(const TensorDict both, LazyConcat({older, newer}));
-  // As the one member of another, so that the seam is not the end of an
-  // episode.
-  return LazyConcat({both});
+  return Seamless(older, newer);
 }
 
 absl::StatusOr<TensorDict> Padded(const TensorDict& rows, int64_t capacity) {
@@ -180,7 +190,7 @@ absl::StatusOr<TensorDict> Padded(const TensorDict& rows, int64_t capacity) {
   TDICT_ASSIGN_OR_RETURN(TensorDict zeros, ZerosLike(first));
   TDICT_ASSIGN_OR_RETURN(
       zeros, zeros.Expand(internal::WithSize(rows.batch_size(), 0, spare)));
-  return LazyConcat({rows, zeros});
+  return Seamless(rows, zeros);
 }
 
 absl::Status SaveCheckpoint(const TensorDict& rows, int64_t capacity,

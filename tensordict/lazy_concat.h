@@ -23,6 +23,9 @@ namespace tdict {
 // such as Set(), except that a view of the concatenation refuses them. Sending
 // a concatenation to another process copies it.
 //
+// Each member starts an episode, and keeps the boundaries that it records (see
+// TensorDict::GetEpisodeStarts()). The attributes are those of the first.
+//
 // A member's batch size cannot change while the concatenation exists. If a
 // member is later given a leaf that the others lack, or one of another dtype or
 // shape, reading its rows returns an error.
@@ -35,7 +38,8 @@ struct LazyConcatOptions {
   // does each view of a single member.
   int64_t max_open = 64;
   // The number of rows in each member. If empty, each member is opened once to
-  // find out.
+  // find out. Otherwise they are opened for their episode boundaries only when
+  // those are needed.
   std::vector<int64_t> lengths;
   // A name for each member in error messages, such as its path. If empty,
   // members are named by position.

@@ -80,6 +80,7 @@ absl::StatusOr<TensorDict> MapLeaves(const TensorDict& dict,
   }
   auto result = std::make_shared<MemoryBackend>(dict.batch_size(),
                                                 dict.backend().names());
+  TDICT_RETURN_IF_ERROR(result->InheritFrom(dict.backend()));
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
                          dict.backend().Keys());
   if (partner != nullptr) {

@@ -69,8 +69,8 @@ struct KeysOptions {
 //
 // Const methods may be called concurrently, but the caller must synchronize a
 // write with any other access to the same elements. Non-const methods change
-// the structure (keys, batch size, names or lock), and need exclusive access.
-// An operation that is refused changes nothing.
+// the structure (keys, batch size, names, attributes or lock), and need
+// exclusive access. An operation that is refused changes nothing.
 class TensorDict {
  public:
   // An empty dict with no batch dimensions.
@@ -219,8 +219,8 @@ class TensorDict {
     requires(!std::is_null_pointer_v<Text>)
   absl::Status Set(const Key& key, const Text& text);
 
-  // Sets every leaf of `source` in this dict, as Set() does. Children that both
-  // dicts have are merged, not replaced.
+  // Sets every leaf of `source` in this dict, as Set() does, and with its
+  // attributes. Children that both dicts have are merged, not replaced.
   absl::Status Update(const TensorDict& source);
 
   // Removes the entry at `key`, or returns NotFound. Takes time in proportion
@@ -230,6 +230,39 @@ class TensorDict {
   // Moves the entry at `from` to `to`. Returns AlreadyExists if `to` is taken.
   // Within one parent, the entry keeps its place in the order of keys.
   absl::Status Rename(const Key& from, const Key& to);
+
+  // Attributes are named values that describe a dict or a leaf, such as its
+  // units or the settings of a simulator. Views, copies, saved files and
+  // messages keep them, and comparisons ignore them. A stack or concatenation
+  // has those of its first member. Replacing a leaf drops them.
+
+  // The attributes of the entry at `key`, by default those of this dict itself,
+  // sorted by name. One that cannot be decoded is null.
+  absl::StatusOr<Value::Object> GetAttributes(const Key& key = {}) const;
+
+  // Adds or replaces an attribute of the entry at `key`, or of this dict if the
+  // key is empty. A name has 1 to 1024 bytes and no NUL, and does not start
+  // with "tdict.". This is a change of structure, like Set().
+  absl::Status SetAttribute(const Key& key, std::string_view name, Value value);
+
+  // Removes an attribute of the entry at `key`, or returns NotFound. This is a
+  // change of structure, like Delete().
+  absl::Status DeleteAttribute(const Key& key, std::string_view name);
+
+  // The rows of the first batch dimension at which an episode is recorded to
+  // start, in ascending order. Rows before the first of them continue an
+  // earlier episode, so with no starts the dict is one episode.
+  //
+  // Copies, saved files and messages keep them, and Cat() joins them. A slice
+  // keeps those that fall in it, and a gather has none. In a lazy
+  // concatenation, each member also starts an episode.
+  absl::StatusOr<std::vector<int64_t>> GetEpisodeStarts() const;
+
+  // Records the first row of each episode, in this dict and its children.
+  // `starts` must ascend strictly. They are stored at once in an HDF5 file that
+  // is open for writing, and otherwise when the dict is saved. Refused if the
+  // dict is locked, is a lazy stack, or is a member of a lazy dict.
+  absl::Status SetEpisodeStarts(absl::Span<const int64_t> starts);
 
   // Views. They act on the batch dimensions of every entry as the Tensor
   // methods of the same names do. Writes in place to a view reach this dict.
@@ -301,7 +334,8 @@ class TensorDict {
 
   // A new dict in memory with no children, in which {"next", "obs"} becomes
   // "next.obs". Its leaves are views or read-only copies, as from Get().
-  // Returns AlreadyExists if two keys would collide.
+  // The children's own attributes are left out. Returns AlreadyExists if two
+  // keys would collide.
   absl::StatusOr<TensorDict> FlattenKeys(
       std::string_view separator = ".") const;
 

@@ -27,6 +27,7 @@ namespace {
 
 using internal::Annotate;
 
+using internal::Attributes;
 using internal::CheckUnlocked;
 using internal::Invalid;
 using internal::KeyFilter;
@@ -49,15 +50,27 @@ absl::StatusOr<TensorDict> DeepestParent(TensorDict dict, Names& names) {
 }
 
 TensorDict EmptyLike(const TensorDict& model) {
-  return TensorDict(std::make_shared<MemoryBackend>(model.batch_size(),
-                                                    model.backend().names()));
+  auto empty = std::make_shared<MemoryBackend>(model.batch_size(),
+                                               model.backend().names());
+  empty->SetBoundaries(model.backend().given_boundaries());
+  return TensorDict(std::move(empty));
+}
+
+// The attributes that `parent` keeps for its entry. A child keeps its own.
+absl::StatusOr<Attributes> KeptFor(const TensorDict& parent,
+                                   const std::string& name,
+                                   const Entry& entry) {
+  if (entry.kind() == EntryKind::kDict) return Attributes();
+  return parent.backend().GetAttributes(name);
 }
 
 // An entry that has been checked for its place, and can be bound there.
 class Binding {
  public:
+  // `attributes` are for a leaf.
   static absl::StatusOr<Binding> Prepare(const TensorDict& root, Names names,
-                                         Entry entry) {
+                                         Entry entry,
+                                         Attributes attributes = {}) {
     TDICT_ASSIGN_OR_RETURN(TensorDict parent, DeepestParent(root, names));
     const auto* values = entry.As<NonTensor>();
     if (values != nullptr && values->is_uniform() &&
@@ -69,6 +82,8 @@ class Binding {
     for (; names.size() > 1; names.remove_suffix(1)) {
       TensorDict missing = EmptyLike(parent);
       MemoryBackend::Of(missing)->Put(names.back(), std::move(entry));
+      MemoryBackend::Of(missing)->PutAttributes(names.back(),
+                                                std::exchange(attributes, {}));
       entry = std::move(missing);
     }
     if (const auto* child = entry.As<TensorDict>())
@@ -76,44 +91,55 @@ class Binding {
     if (MemoryBackend::Of(parent) == nullptr)
       TDICT_RETURN_IF_ERROR(
           parent.backend().Set(names[0], entry, Phase::kCheck));
-    return Binding(std::move(parent), names[0], std::move(entry));
+    return Binding(std::move(parent), names[0], std::move(entry),
+                   std::move(attributes));
   }
 
   absl::Status Commit() && {
-    return parent_.backend().Set(name_, std::move(entry_), Phase::kCommit);
+    internal::Backend& parent = parent_.backend();
+    TDICT_RETURN_IF_ERROR(parent.Set(name_, std::move(entry_), Phase::kCommit));
+    for (const auto& attribute : attributes_)
+      TDICT_RETURN_IF_ERROR(parent.ChangeAttribute(
+          name_, attribute->name, attribute.get(), Phase::kCommit));
+    return absl::OkStatus();
   }
 
  private:
-  Binding(TensorDict parent, std::string name, Entry entry)
+  Binding(TensorDict parent, std::string name, Entry entry,
+          Attributes attributes)
       : parent_(std::move(parent)),
         name_(std::move(name)),
-        entry_(std::move(entry)) {}
+        entry_(std::move(entry)),
+        attributes_(std::move(attributes)) {}
 
   TensorDict parent_;
   std::string name_;
   Entry entry_;
+  Attributes attributes_;
 };
 
 absl::Status PrepareUpdate(const TensorDict& dict, const TensorDict& source,
                            std::vector<Binding>& bindings) {
-  return internal::ForEachEntry(
-      source, [&](const std::string& name, const Entry& entry) {
-        Entry bound = entry;
-        if (const auto* child = entry.As<TensorDict>()) {
-          if (const absl::StatusOr<EntryInfo> old = dict.Describe(name);
-              old.ok() && old->kind == EntryKind::kDict) {
-            TDICT_ASSIGN_OR_RETURN(const TensorDict target, dict.GetDict(name));
-            return Annotate(PrepareUpdate(target, *child, bindings), Key(name));
-          }
-          TDICT_ASSIGN_OR_RETURN(bound, child->ShallowCopy());
-        }
-        TDICT_ASSIGN_OR_RETURN(
-            Binding binding,
-            Annotate(Binding::Prepare(dict, {&name, 1}, std::move(bound)),
-                     Key(name)));
-        bindings.push_back(std::move(binding));
-        return absl::OkStatus();
-      });
+  return internal::ForEachEntry(source, [&](const std::string& name,
+                                            const Entry& entry) {
+    Entry bound = entry;
+    if (const auto* child = entry.As<TensorDict>()) {
+      if (const absl::StatusOr<EntryInfo> old = dict.Describe(name);
+          old.ok() && old->kind == EntryKind::kDict) {
+        TDICT_ASSIGN_OR_RETURN(const TensorDict target, dict.GetDict(name));
+        return Annotate(PrepareUpdate(target, *child, bindings), Key(name));
+      }
+      TDICT_ASSIGN_OR_RETURN(bound, child->ShallowCopy());
+    }
+    TDICT_ASSIGN_OR_RETURN(Attributes attributes, KeptFor(source, name, entry));
+    TDICT_ASSIGN_OR_RETURN(
+        Binding binding,
+        Annotate(Binding::Prepare(dict, {&name, 1}, std::move(bound),
+                                  std::move(attributes)),
+                 Key(name)));
+    bindings.push_back(std::move(binding));
+    return absl::OkStatus();
+  });
 }
 
 // The unlocked dict that holds `key`, which exists.
@@ -193,17 +219,26 @@ absl::Status Move(const TensorDict& dict, Names from, Names to, Phase phase) {
       TDICT_ASSIGN_OR_RETURN(entry, internal::CloneEntry(entry));
     }
   }
+  TDICT_ASSIGN_OR_RETURN(Attributes attributes, KeptFor(source, name, entry));
   TDICT_ASSIGN_OR_RETURN(Binding binding,
-                         Binding::Prepare(target, missing, std::move(entry)));
+                         Binding::Prepare(target, missing, std::move(entry),
+                                          std::move(attributes)));
   if (phase == Phase::kCommit)
     TDICT_RETURN_IF_ERROR(std::move(binding).Commit());
   return source.backend().Erase(name, phase);
 }
 
-absl::Status SetNew(TensorDict& dict, const Key& key, const Entry& entry) {
-  return dict.Contains(key)
-             ? internal::AlreadyExists("two entries would have the key ", key)
-             : dict.Set(key, entry);
+// Sets `entry`, which `source` has under `name`, at a key that must be free.
+absl::Status SetNew(const TensorDict& dict, const Key& key, const Entry& entry,
+                    const TensorDict& source, const std::string& name) {
+  if (dict.Contains(key))
+    return internal::AlreadyExists("two entries would have the key ", key);
+  TDICT_ASSIGN_OR_RETURN(Attributes attributes, KeptFor(source, name, entry));
+  TDICT_ASSIGN_OR_RETURN(Binding binding,
+                         Annotate(Binding::Prepare(dict, key.names(), entry,
+                                                   std::move(attributes)),
+                                  "cannot set ", key));
+  return std::move(binding).Commit();
 }
 
 // Lazy stacks are stacked first, so that keys which only some members have are
@@ -223,13 +258,13 @@ absl::Status ForEachDenseEntry(
 }
 
 absl::Status Flatten(const TensorDict& dict, const std::string& prefix,
-                     std::string_view separator, TensorDict& flat) {
+                     std::string_view separator, const TensorDict& flat) {
   return ForEachDenseEntry(
       dict, [&](const std::string& name, const Entry& entry) {
         if (const auto* child = entry.As<TensorDict>())
           return Flatten(*child, absl::StrCat(prefix, name, separator),
                          separator, flat);
-        return SetNew(flat, prefix + name, entry);
+        return SetNew(flat, prefix + name, entry, dict, name);
       });
 }
 
@@ -266,7 +301,7 @@ absl::Status TensorDict::Rename(const Key& from, const Key& to) {
   if (Contains(to))
     return internal::AlreadyExists("cannot rename ", from, ": the key ", to,
                                    " is taken");
-  if (to.names().subspan(0, from.size()) == from.names())
+  if (internal::IsWithin(to, from))
     return Invalid("cannot move ", from, " into itself");
   const std::string& name = from.names().back();
   if (from.names().first(from.size() - 1) == to.names().first(to.size() - 1)) {
@@ -301,6 +336,7 @@ absl::StatusOr<TensorDict> TensorDict::Exclude(
 absl::StatusOr<TensorDict> TensorDict::FlattenKeys(
     std::string_view separator) const {
   TensorDict flat = EmptyLike(*this);
+  TDICT_RETURN_IF_ERROR(flat.backend_->InheritFrom(*backend_));
   TDICT_RETURN_IF_ERROR(Flatten(*this, "", separator, flat));
   return flat;
 }
@@ -309,14 +345,16 @@ absl::StatusOr<TensorDict> TensorDict::UnflattenKeys(
     std::string_view separator) const {
   if (separator.empty()) return Invalid("the separator is empty");
   TensorDict nested = EmptyLike(*this);
+  TDICT_RETURN_IF_ERROR(nested.backend_->InheritFrom(*backend_));
   TDICT_RETURN_IF_ERROR(ForEachDenseEntry(
       *this, [&](const std::string& name, const Entry& entry) {
         const std::vector<std::string> names = absl::StrSplit(name, separator);
         const auto* child = entry.As<TensorDict>();
-        if (child == nullptr) return SetNew(nested, Key(names), entry);
+        if (child == nullptr)
+          return SetNew(nested, Key(names), entry, *this, name);
         TDICT_ASSIGN_OR_RETURN(const TensorDict copy,
                                child->UnflattenKeys(separator));
-        return SetNew(nested, Key(names), copy);
+        return SetNew(nested, Key(names), copy, *this, name);
       }));
   return nested;
 }

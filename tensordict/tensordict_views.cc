@@ -81,6 +81,8 @@ struct Reshaper {
         memory->Derive(Replace(dict.batch_size()), {},
                        [&](size_t i) { return (*this)(memory->entry(i)); }));
     result.backend().SetOwnLock(dict.is_locked());
+    if (result.size(0) == dict.size(0))
+      result.backend().SetBoundaries(memory->given_boundaries());
     return result;
   }
 };

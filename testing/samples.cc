@@ -136,4 +136,30 @@ TensorDict RandomDict(uint64_t seed, const Abilities& abilities) {
   return generator.MakeDict(generator.Longer({}), 0);
 }
 
+TensorDict AnnotatedDict() {
+  TensorDict dict = Must(TensorDict::Create({6}, {{"x", Iota({6, 2})},
+                                                  {{"next", "y"}, Iota({6})},
+                                                  {"task", Value("push")}}));
+  const Value::Object values = {
+      {"text", "h\u00e9llo"},
+      {"bytes \xff", std::string("a\0\xfe", 3)},
+      {"flag", true},
+      {"huge", ~uint64_t{0}},
+      {"infinite", -std::numeric_limits<double>::infinity()},
+      {"matrix", Value::List{Value::List{1.0, 2.5}, Value::List{3.0, 4.0}}},
+      {"mixed", Value::List{1, "a", Value()}},
+      {"nothing", Value()},
+      {"object", Value::Object{{"crc32c", 1}, {"device", Value::List()}}},
+      {"format", "np"},
+      {"tdict", "mine"}};
+  for (const auto& [name, value] : values)
+    Must(dict.SetAttribute({}, name, value));
+  Must(dict.SetAttribute("x", "unit", "m"));
+  Must(dict.SetAttribute("task", "language", "en"));
+  Must(dict.SetAttribute("next", "delay", 1));
+  Must(dict.SetAttribute({"next", "y"}, "scale", 0.5));
+  Must(dict.SetEpisodeStarts({0, 2, 5}));
+  return dict;
+}
+
 }  // namespace tdict

@@ -26,6 +26,9 @@ TensorDict SampleDict(const Abilities& abilities = {});
 // Random keys, dtypes, shapes, strides and bits.
 TensorDict RandomDict(uint64_t seed, const Abilities& abilities = {});
 
+// A dict with episode boundaries, and attributes of every kind of value.
+TensorDict AnnotatedDict();
+
 }  // namespace tdict
 
 #endif  // TDICT_TESTING_SAMPLES_H_

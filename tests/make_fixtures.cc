@@ -71,6 +71,13 @@ int main(int argc, char** argv) {
                           {.compression = tdict::Compression::kDeflate}));
   tdict::Must(tdict::Save(tdict::SampleDict({.lazy_stacks = false}),
                           directory / "data.h5"));
+  // Attributes and episode boundaries, which are part of version 1.
+  std::filesystem::create_directory(directory / "annotated");
+  for (const tdict::FormatCase& format : tdict::kFormatCases)
+    tdict::Must(tdict::Save(tdict::AnnotatedDict(),
+                            directory / "annotated" / format.file));
+  tdict::Must(
+      tdict::Save(tdict::AnnotatedDict(), directory / "annotated/data.h5"));
   // Version 2 of the HDF5 layout, which no other dict needs.
   tdict::Must(
       tdict::Save(tdict::Must(tdict::TensorDict::Create(

@@ -243,8 +243,12 @@ TEST_F(ProgramTest, ConvertWarnsOfAttributesThatItLeavesBehind) {
   ASSERT_OK(SetH5Attribute(
       Must(OpenH5(temp_ / "d.h5", {.access = Access::kReadWrite})), "x", "unit",
       "m"));
-  Output("convert d.h5 warned");
-  EXPECT_THAT(err_, HasSubstr("attributes"));
+  Output("convert d.h5 kept");
+  EXPECT_EQ(err_, "");
+  EXPECT_EQ(Must(Take("kept").GetAttributes("x")),
+            Value::Object({{"unit", "m"}}));
+  Output("convert d.h5 warned.npy");
+  EXPECT_THAT(err_, HasSubstr("no room for the attribute \"unit\" of x"));
 }
 
 TEST_F(ProgramTest, ConvertJoinsSourcesAndRecordsWhereEachBegins) {

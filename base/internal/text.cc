@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <tuple>
 
 #include "absl/strings/str_cat.h"
 #include "absl/strings/strip.h"
@@ -45,6 +46,26 @@ size_t Utf8Length(std::string_view text) {
 bool IsUtf8(std::string_view text) {
   while (const size_t length = Utf8Length(text)) text.remove_prefix(length);
   return text.empty();
+}
+
+bool NaturalLess(std::string_view a, std::string_view b) {
+  // Takes one character, or one number without its leading zeros. A number
+  // sorts where '0' does, and a longer one is larger.
+  const auto take = [](std::string_view& text) {
+    const size_t digits =
+        std::min(text.find_first_not_of("0123456789"), text.size());
+    const char first = digits > 0 ? '0' : text[0];
+    std::string_view number = text.substr(0, digits);
+    number.remove_prefix(std::min(number.find_first_not_of('0'), digits));
+    text.remove_prefix(std::max<size_t>(digits, 1));
+    return std::tuple(static_cast<unsigned char>(first), number.size(), number);
+  };
+  std::string_view x = a;
+  std::string_view y = b;
+  while (!x.empty() && !y.empty()) {
+    if (const auto order = take(x) <=> take(y); order != 0) return order < 0;
+  }
+  return x.empty() == y.empty() ? a < b : x.empty();
 }
 
 std::string Printable(std::string_view text) {

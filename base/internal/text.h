@@ -28,6 +28,10 @@ void AppendUtf8(uint32_t code, std::string& text);
 // `text` without the byte order mark that some editors put before UTF-8.
 std::string_view WithoutByteOrderMark(std::string_view text);
 
+// Whether `a` comes before `b` if runs of digits count as numbers, so that
+// "demo_2" comes before "demo_10".
+bool NaturalLess(std::string_view a, std::string_view b);
+
 // Returns `text` with control codes and invalid UTF-8 written as escapes, so
 // that it is safe on a terminal.
 std::string Printable(std::string_view text);

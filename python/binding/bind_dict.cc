@@ -24,6 +24,7 @@
 #include "tdict/tensordict/lazy_concat.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tensordict/share.h"
+#include "tdict/tensordict/stats.h"
 
 namespace tdict::python {
 namespace {
@@ -129,12 +130,6 @@ void Write(const TensorDict& dict, const TensorDict& source, handle rows,
             [&](const TensorDict& to) { return write(to, from); }));
 }
 
-std::vector<Key> ToKeys(handle keys) {
-  std::vector<Key> result;
-  for (const handle key : keys) result.push_back(ToKey(key));
-  return result;
-}
-
 // The kind, dtype and shape of an entry, or None.
 nb::object Describe(const TensorDict& dict, handle key) {
   const absl::StatusOr<EntryInfo> info = dict.Describe(ToKey(key));
@@ -220,6 +215,39 @@ void BindStructure(nb::class_<TensorDict>& type) {
            [](const TensorDict& dict) { return FromText(dict.ToString()); });
 }
 
+void BindAttributes(nb::class_<TensorDict>& type) {
+  type.def("attributes",
+           [](const TensorDict& dict, handle key) {
+             return FromValue(Unwrap(dict.GetAttributes(ToKey(key))));
+           })
+      .def(
+          "set_attribute",
+          [](TensorDict& dict, handle key, handle name, handle given) {
+            const Key owner = ToKey(key);
+            const std::string text = ToText(name);
+            Value value = ToValue(given);
+            BeforeChange(dict, owner.Child(text));
+            Check(dict.SetAttribute(owner, text, std::move(value)));
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
+      .def("delete_attribute",
+           [](TensorDict& dict, handle key, handle name) {
+             const Key owner = ToKey(key);
+             const std::string text = ToText(name);
+             BeforeChange(dict, owner.Child(text));
+             Check(dict.DeleteAttribute(owner, text));
+           })
+      .def("episode_starts",
+           [](const TensorDict& dict) {
+             return Unwrap(dict.GetEpisodeStarts());
+           })
+      .def("set_episode_starts",
+           [](TensorDict& dict, const std::vector<int64_t>& starts) {
+             if (!IsInMemory(dict)) AwaitSoleAccess();
+             Check(dict.SetEpisodeStarts(starts));
+           });
+}
+
 void BindViews(nb::class_<TensorDict>& type) {
   type.def("index",
            [](const TensorDict& dict, handle index) {
@@ -276,6 +304,7 @@ void BindViews(nb::class_<TensorDict>& type) {
 void BindDict(nb::module_& module) {
   nb::class_<TensorDict> type(module, "Dict");
   BindStructure(type);
+  BindAttributes(type);
   BindViews(type);
   type.def("gather", Gather)
       .def("write", Write, nb::arg(), nb::arg().none(), nb::arg())
@@ -284,6 +313,7 @@ void BindDict(nb::module_& module) {
            Copying([](const TensorDict& dict) { return dict.Clone(); }))
       .def("consolidate", Copying(Consolidate))
       .def("share", Copying(Share))
+      .def("stats", Copying(Stats))
       .def("is_shared", IsShared);
   module.def(
       "to_dict",

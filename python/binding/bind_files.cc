@@ -13,6 +13,7 @@
 #include "nanobind/stl/string.h"
 #include "nanobind/stl/vector.h"
 #include "tdict/base/internal/files/path_lock.h"
+#include "tdict/io/episodes.h"
 #include "tdict/io/internal/formats.h"
 #include "tdict/io/io.h"
 #include "tdict/persistent/chunk_cache.h"
@@ -101,6 +102,15 @@ void BindFiles(nb::module_& module) {
     const OpenOptions options{.access = access, .subtree = ToKey(key)};
     return Unwrap(WithoutGil([&] { return OpenConcat(paths, options); }),
                   Subject::kFile);
+  });
+  module.def("open_episodes", [](const Path& path, handle given, handle only,
+                                 handle keys, handle exclude, handle steps) {
+    const std::string pattern = ToText(given);
+    const EpisodesOptions options{ToKey(only), ToKeys(keys), ToKeys(exclude),
+                                  ToKey(steps)};
+    return Unwrap(
+        WithoutGil([&] { return OpenEpisodes(path, pattern, options); }),
+        Subject::kFile);
   });
   module.def("save", SaveAny, nb::arg().none(), nb::arg(), nb::arg().none(),
              nb::arg(), nb::arg(), nb::arg(), nb::arg());

@@ -40,13 +40,18 @@ Tensor TensorOf(std::vector<int64_t> numbers, const Shape& shape = {-1}) {
   return Unwrap(Tensor::FromVector(std::move(numbers), shape));
 }
 
+Key FreeKey(const TensorDict& batch, handle given) {
+  Key key = ToKey(given);
+  if (batch.Contains(key))
+    Raise(PyExc_ValueError, absl::StrCat("the data already has the key ", key,
+                                         "; choose another"));
+  return key;
+}
+
 // Adds a leaf to a batch, unless `key` is None.
 void AddLeaf(TensorDict& batch, handle key, const Tensor& leaf) {
   if (key.is_none()) return;
-  const Key name = ToKey(key);
-  if (batch.Contains(name))
-    Raise(PyExc_ValueError, absl::StrCat("the data already has the key ", name,
-                                         "; choose another"));
+  const Key name = FreeKey(batch, key);
   // Its values repeat along the further batch dimensions.
   Tensor wide = leaf;
   while (wide.rank() < batch.rank()) wide = Unwrap(wide.Unsqueeze(-1));
@@ -62,10 +67,12 @@ class RestartingLoader final : public BackgroundReader {
  public:
   RestartingLoader(const TensorDict& data, LoaderOptions options)
       : data_(Unwrap(data.ShallowCopy())), options_(std::move(options)) {
-    const int64_t steps =
-        options_.window ? 1 + options_.window->before + options_.window->after
-                        : 1;
     batches_ = Started().batches_per_epoch();
+    int64_t steps = options_.window
+                        ? 1 + options_.window->before + options_.window->after
+                        : 1;
+    for (const KeyWindow& window : options_.windows)
+      steps = std::max(steps, 1 + window.before + window.after);
     is_long_ = IsLong(data_, static_cast<double>(options_.batch_size) *
                                  static_cast<double>(steps) /
                                  static_cast<double>(data_.size(0)));
@@ -107,6 +114,8 @@ class RestartingLoader final : public BackgroundReader {
     std::optional<LoaderBatch> batch = Unwrap(std::move(next));
     if (!batch) return std::nullopt;
     if (batch->mask) AddLeaf(batch->rows, mask_key, *batch->mask);
+    if (batch->masks && !mask_key.is_none())
+      Check(batch->rows.Set(FreeKey(batch->rows, mask_key), *batch->masks));
     if (!position_key.is_none())
       AddLeaf(batch->rows, position_key, TensorOf(std::move(batch->positions)));
     return std::move(batch->rows);
@@ -153,7 +162,14 @@ void BindLoader(nb::module_& module) {
                  .drop_last = nb::cast<bool>(given["drop_last"]),
                  .rank = nb::cast<int>(given["rank"]),
                  .world_size = nb::cast<int>(given["world_size"]),
-                 .prefetch = nb::cast<int>(given["prefetch"])};
+                 .prefetch = nb::cast<int>(given["prefetch"]),
+                 .episode_weights =
+                     nb::cast<std::vector<double>>(given["episode_weights"]),
+                 .threads = nb::cast<int>(given["threads"])};
+             for (const handle window : given["windows"])
+               options.windows.push_back({ToKey(window[0]),
+                                          nb::cast<int64_t>(window[1]),
+                                          nb::cast<int64_t>(window[2])});
              if (given.contains("before"))
                options.window = {
                    number("before"), number("after"),

@@ -82,6 +82,12 @@ Key ToKey(nb::handle key) {
   return Key(names);
 }
 
+std::vector<Key> ToKeys(nb::handle keys) {
+  std::vector<Key> result;
+  for (const nb::handle key : keys) result.push_back(ToKey(key));
+  return result;
+}
+
 nb::object FromKey(const Key& key) {
   if (key.size() == 1) return FromText(key.names()[0]);
   nb::list names;

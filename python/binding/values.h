@@ -23,6 +23,9 @@ nb::object FromText(std::string_view text);
 
 // A str, or a tuple of those and of further such tuples.
 Key ToKey(nb::handle key);
+// An iterable of keys.
+std::vector<Key> ToKeys(nb::handle keys);
+
 // A str for one name, and otherwise a tuple.
 nb::object FromKey(const Key& key);
 

@@ -2,13 +2,14 @@
 
 import functools
 import operator
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
 from multiprocessing import reduction
 from typing import Any, Self
 
 import numpy as np
 
 from tdict import _convert, _core, _indexing, _pickling, _torch
+from tdict._attributes import Attributes
 from tdict._types import Framework, Key, is_torch
 
 
@@ -78,6 +79,31 @@ class Dict:
     def names(self, names: Sequence[str | None]) -> None:
         self._core.set_names(names)
 
+    @property
+    def attrs(self) -> MutableMapping[str, Any]:
+        """The attributes of this dict. A change reaches the file only for HDF5, as a key does."""
+        return self.attrs_of(())
+
+    def attrs_of(self, key: Key) -> MutableMapping[str, Any]:
+        """The attributes of the leaf or child at `key`."""
+        return Attributes(self._core, key)
+
+    @property
+    def episode_starts(self) -> list[int]:
+        """The rows at which episodes are recorded to start. It can be set.
+
+        Files, messages and slices keep them, and a Loader goes by them. With none, all the rows
+        are one episode.
+        """
+        return self._core.episode_starts()
+
+    @episode_starts.setter
+    def episode_starts(self, starts: Iterable[int]) -> None:
+        rows = [operator.index(start) for start in starts]
+        self._core.set_episode_starts(rows)
+        if hasattr(self, "_recipe"):
+            self._recipe = (_with_episode_starts, (*self._recipe, rows))
+
     def __len__(self) -> int:
         if not (batch_size := self._core.batch_size()):
             raise TypeError("the dict has no rows; use its keys(), or set its batch_size")
@@ -96,7 +122,10 @@ class Dict:
         if type(index) is np.ndarray and index.ndim == 1:
             return wrap(self._core.gather(index, 0), self._torch)
         if _indexing.is_key(index):
-            return from_entry(self._core.get(index, self._torch), self._torch)
+            entry = from_entry(self._core.get(index, self._torch), self._torch)
+            if type(entry) is Dict and hasattr(self, "_recipe"):
+                entry._recipe = (operator.getitem, (self, index))
+            return entry
         view, rows, dim = _indexing.resolve(self._core, index)
         return wrap(view if rows is None else view.gather(rows, dim), self._torch)
 
@@ -211,6 +240,15 @@ class Dict:
         """Whether every array is in shared memory or a mapped file."""
         return self._core.is_shared()
 
+    def stats(self) -> "Dict":
+        """The statistics of each array over the batch dimensions, for each trailing element.
+
+        The result has the children "count", "mean", "std", "min" and "max", each with the keys of
+        the arrays. NaNs are left out, and "std" is as from np.std(). The data is read once, a
+        little at a time.
+        """
+        return wrap(self._core.stats(), self._torch)
+
     def append(self, rows: Any) -> None:
         """Appends rows to an HDF5 dict. They are committed by flush() or close()."""
         if isinstance(rows, Mapping) and not _torch.is_tensordict(rows) and not self.keys():
@@ -309,6 +347,12 @@ def _sizes(given: tuple[Any, ...]) -> tuple[int, ...]:
     if len(given) == 1 and isinstance(given[0], Iterable):
         given = tuple(given[0])
     return tuple(map(operator.index, given))
+
+
+def _with_episode_starts(make: Any, arguments: tuple[Any, ...], starts: list[int]) -> Dict:
+    data: Dict = make(*arguments)
+    data.episode_starts = starts
+    return data
 
 
 def _from_message(message: bytes, descriptors: list[Any], torch: bool) -> Dict:

@@ -44,6 +44,38 @@ def open(
     return data
 
 
+def open_episodes(
+    path: Path,
+    pattern: str,
+    *,
+    only: Key = (),
+    keys: Sequence[Key] = (),
+    exclude: Sequence[Key] = (),
+    steps: Key = (),
+    framework: Framework = "numpy",
+) -> Dict:
+    """Opens the groups of a file, or the files of a folder, as one lazy dataset.
+
+    The result has the child "steps", with the steps of all the episodes in natural order, and the
+    child "episodes", with a row for each. Whatever else the file holds is under "other".
+
+    Args:
+        pattern: which groups or files are episodes, such as "data/*" or "episode_*.hdf5".
+        only: the key of a list of the episodes to take, such as ("mask", "train").
+        keys, exclude: lists of the keys to take from each episode, and to leave out.
+        steps: a leaf with one row for each step, if the shapes leave that in doubt.
+    """
+    if isinstance(keys, str) or isinstance(exclude, str):
+        raise TypeError("`keys` and `exclude` are lists of keys")
+    core = _core.open_episodes(path, pattern, only, keys, exclude, steps)
+    data = wrap(core, is_torch(framework))
+    again = functools.partial(
+        open_episodes, only=only, keys=keys, exclude=exclude, steps=steps, framework=framework
+    )
+    data._recipe = (again, (os.path.abspath(path), pattern))
+    return data
+
+
 def save(
     data: Any,
     path: Path,

@@ -1,8 +1,10 @@
 """Shuffled batches of any dict."""
 
+import collections
 import operator
 import sys
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, Literal
 
 import numpy as np
@@ -22,6 +24,7 @@ _ORDER = (
     "mixed_blocks",
     "drop_last",
     "world_size",
+    "episode_weights",
 )
 
 
@@ -44,11 +47,14 @@ class Loader:
         drop_last: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
-        window: tuple[int, int] | None = None,
+        window: tuple[int, int] | Mapping[Key, tuple[int, int]] | None = None,
         episode_starts: Iterable[int] = (),
+        episode_weights: Iterable[float] = (),
         mask_key: Key | None = "mask",
         position_key: Key | None = None,
+        transform: Callable[[Dict], Any] | None = None,
         prefetch: int = 2,
+        threads: int = 1,
         block_rows: int = 1024,
         mixed_blocks: int = 32,
     ) -> None:
@@ -62,20 +68,31 @@ class Loader:
             rank, world_size: which share of each epoch this process gets. They come from
                 torch.distributed if that has been initialized, and are otherwise 0 and 1.
             window: the numbers of steps before and after each row to give with it. Steps outside
-                the row's episode repeat its first or last one, and are false in `mask_key`.
-            episode_starts: the first row of each episode; see episode_starts(). By default, each
-                member of a concatenation is an episode, and any other dict is one.
+                the row's episode repeat its first or last one, and are false in `mask_key`. With a
+                mapping, such as {"obs": (1, 0), "action": (0, 15)}, each of those keys has its own
+                window and its own mask below `mask_key`, and the others have only the row.
+            episode_starts: the first row of each episode; see episode_starts(). By default, those
+                that `data` records.
+            episode_weights: for each episode, how often each of its rows is drawn, relative to
+                the rows of the others.
             position_key: a key under which each batch also has the positions of its rows.
-            prefetch: how many batches a thread prepares ahead.
+            transform: called with each batch on a background thread. The loop gets its result.
+            prefetch: how many batches are prepared ahead.
+            threads: how many threads gather batches, and how many call `transform`.
         """
         if not isinstance(data, Dict):
             data = wrap(as_rows(data, keep=True), _torch.is_tensordict(data))
+        starts = [operator.index(start) for start in episode_starts]
+        if starts and (window is None or isinstance(window, Mapping)):
+            data = data.copy()
+            data.episode_starts = starts
         own_rank, own_world_size = _place_in_the_world()
         order = ("rows" if shuffle else "none") if isinstance(shuffle, bool) else shuffle
         self._data = data
         self._keys = position_key, mask_key
+        self._transform = transform
         self._options: dict[str, Any] = {
-            "rows": len(data),
+            "rows": len(data) if data.batch_size else 0,
             "batch_size": operator.index(batch_size),
             "shuffle": choose("shuffle", order, _SHUFFLES),
             "seed": operator.index(seed) % 2**64,
@@ -85,43 +102,79 @@ class Loader:
             "prefetch": operator.index(prefetch),
             "block_rows": operator.index(block_rows),
             "mixed_blocks": operator.index(mixed_blocks),
+            "threads": operator.index(threads),
+            "episode_weights": [float(weight) for weight in episode_weights],
+            "windows": [],
         }
-        starts = [operator.index(start) for start in episode_starts]
-        if window is not None:
+        if isinstance(window, Mapping):
+            self._options["windows"] = [
+                (key, operator.index(before), operator.index(after))
+                for key, (before, after) in window.items()
+            ]
+        elif window is not None:
             before, after = map(operator.index, window)
             self._options |= {"before": before, "after": after, "episode_starts": starts}
         self._core = _core.Loader(data._core, self._options)
         self._loop: object | None = None
+        # The position of the next batch, while the core has gone further to feed the transform.
+        self._behind: tuple[int, int] | None = None
 
     def __len__(self) -> int:
         """The number of batches that this rank gets in an epoch."""
         return self._core.batches()
 
-    def __iter__(self) -> Iterator[Dict]:
-        epoch, batch = self._core.position()
+    def __iter__(self) -> Iterator[Any]:
+        epoch, batch = self._position()
         # As with a DataLoader, an epoch that was broken off is not taken up again.
-        if self._loop is not None and batch > 0:
-            self._core.seek(epoch + 1, 0)
+        self._move(*((epoch + 1, 0) if self._loop is not None and batch > 0 else (epoch, batch)))
         self._loop = object()
-        return self._batches(self._loop)
+        if self._transform is None:
+            return self._batches(self._loop)
+        return self._transformed(self._loop, self._transform)
+
+    def _position(self) -> tuple[int, int]:
+        return self._behind or self._core.position()
+
+    def _check_is_current(self, loop: object) -> None:
+        if self._loop is not loop:
+            raise RuntimeError(
+                "the loader was moved, or another loop over it began, during this loop"
+            )
+
+    def _next(self, loop: object) -> Dict | None:
+        self._check_is_current(loop)
+        batch = self._core.next(*self._keys)
+        return None if batch is None else wrap(batch, self._data._torch)
 
     def _batches(self, loop: object) -> Iterator[Dict]:
-        while self._loop is loop:
-            batch = self._core.next(*self._keys)
-            if batch is None:
-                self._loop = None
-                return
-            yield wrap(batch, self._data._torch)
-        raise RuntimeError("the loader was moved, or another loop over it began, during this loop")
+        while (batch := self._next(loop)) is not None:
+            yield batch
+        self._loop = None
+
+    def _transformed(self, loop: object, transform: Callable[[Dict], Any]) -> Iterator[Any]:
+        self._check_is_current(loop)
+        epoch, first = self._behind = self._core.position()
+        threads = self._options["threads"]
+        pending: collections.deque[Future[Any]] = collections.deque()
+        with ThreadPoolExecutor(threads) as pool:
+            for position in range(first, len(self)):
+                most = min(max(self._options["prefetch"], threads) + 1, len(self) - position)
+                while len(pending) < most and (batch := self._next(loop)) is not None:
+                    pending.append(pool.submit(transform, batch))
+                result = pending.popleft().result()
+                self._behind = epoch, position + 1
+                yield result
+                self._check_is_current(loop)
+        self._move(epoch + 1, 0)
 
     def set_epoch(self, epoch: int) -> None:
         """Makes the next loop give this epoch. Within that epoch, a restored position is kept."""
-        if self._loop is not None or epoch != self._core.position()[0]:
+        if self._loop is not None or epoch != self._position()[0]:
             self._move(epoch, 0)
 
     def state_dict(self) -> dict[str, Any]:
         """The position of the next batch, as plain data for a checkpoint."""
-        epoch, batch = self._core.position()
+        epoch, batch = self._position()
         return {"epoch": epoch, "batch": batch} | {name: self._options[name] for name in _ORDER}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
@@ -136,10 +189,10 @@ class Loader:
 
     def _move(self, epoch: int, batch: int) -> None:
         self._core.seek(epoch, batch)
-        self._loop = None
+        self._loop = self._behind = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_core": self._core.position()}
+        return vars(self) | {"_core": self._position()}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

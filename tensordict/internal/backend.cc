@@ -69,6 +69,7 @@ absl::Status Backend::ChangeShape(const Shape& batch_size,
   }
   TDICT_RETURN_IF_ERROR(OnChangeShape(batch_size, names, phase));
   if (phase == Phase::kCommit) {
+    if (SizeAt(batch_size, 0) != SizeAt(batch_size_, 0)) boundaries_.reset();
     batch_size_ = batch_size;
     names_ = names;
   }
@@ -92,6 +93,37 @@ void Backend::SetLocked(bool locked) {
 void Backend::OnSetLocked(bool locked) {
   ForEachHeld(
       [&](const TensorDict& held) { held.backend().SetLocked(locked); });
+}
+
+absl::Status Backend::ChangeAttribute(Owner owner, std::string_view name,
+                                      const Attribute* attribute, Phase phase) {
+  return ChangeMembers([&](const TensorDict& member, int64_t) {
+    TDICT_RETURN_IF_ERROR(CheckUnlocked(member));
+    return member.backend().ChangeAttribute(owner, name, attribute, phase);
+  });
+}
+
+absl::StatusOr<Boundaries> Backend::GetBoundaries() const {
+  if (batch_size_.empty()) return Boundaries();
+  return boundaries_ ? *boundaries_ : StoredBoundaries();
+}
+
+absl::Status Backend::ChangeBoundaries(const Boundaries& boundaries,
+                                       Phase phase) {
+  if (memberships_ > 0)
+    return Precondition(
+        "the episodes of a dict are fixed while it is a member of a lazy stack "
+        "or concatenation; change those of a ShallowCopy()");
+  TDICT_RETURN_IF_ERROR(OnChangeBoundaries(boundaries, phase));
+  if (phase == Phase::kCommit) boundaries_ = boundaries;
+  return absl::OkStatus();
+}
+
+absl::Status Backend::InheritFrom(const Backend& source) {
+  TDICT_ASSIGN_OR_RETURN(attributes_, source.AllAttributes());
+  TDICT_ASSIGN_OR_RETURN(Boundaries boundaries, source.GetBoundaries());
+  if (!boundaries.empty()) boundaries_ = std::move(boundaries);
+  return absl::OkStatus();
 }
 
 absl::Status Backend::CheckCanHold(const TensorDict& child) const {

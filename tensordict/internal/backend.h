@@ -18,6 +18,8 @@
 #include "absl/types/span.h"
 #include "tdict/tensor/internal/prefetch.h"
 #include "tdict/tensor/internal/window.h"
+#include "tdict/tensordict/internal/attributes.h"
+#include "tdict/tensordict/internal/boundaries.h"
 #include "tdict/tensordict/internal/key_filter.h"
 #include "tdict/tensordict/tensordict.h"
 
@@ -83,6 +85,38 @@ class Backend {
 
   // Refuses a new child that would close a cycle, or nest past kMaxDepth.
   absl::Status CheckCanHold(const TensorDict& child) const;
+
+  // The attributes of one owner, which exists. By default they are those that
+  // were given to SetAttributes().
+  virtual absl::StatusOr<Attributes> GetAttributes(Owner owner) const {
+    return attributes_.Of(owner);
+  }
+  // The attributes of this level and of all its leaves.
+  virtual absl::StatusOr<AttributeTable> AllAttributes() const {
+    return attributes_;
+  }
+  // Gives a dict its attributes, while it is being built.
+  void SetAttributes(AttributeTable table) { attributes_ = std::move(table); }
+  // Sets the attribute `name`, or removes it if `attribute` is null. By
+  // default, does so in each member.
+  virtual absl::Status ChangeAttribute(Owner owner, std::string_view name,
+                                       const Attribute* attribute, Phase phase);
+
+  // The boundaries that this dict was given, or else StoredBoundaries().
+  absl::StatusOr<Boundaries> GetBoundaries() const;
+  const std::optional<Boundaries>& given_boundaries() const {
+    return boundaries_;
+  }
+  // Gives a dict its boundaries, while it is being built.
+  void SetBoundaries(std::optional<Boundaries> boundaries) {
+    boundaries_ = std::move(boundaries);
+  }
+  // Gives this level other boundaries, unless it is a member of a lazy dict.
+  absl::Status ChangeBoundaries(const Boundaries& boundaries, Phase phase);
+
+  // Gives a dict that is being built the attributes and boundaries of `source`,
+  // which has the same rows.
+  absl::Status InheritFrom(const Backend& source);
 
   virtual absl::StatusOr<std::vector<std::string>> Keys() const = 0;
 
@@ -198,6 +232,24 @@ class Backend {
                                      const DimNames& names, Phase phase);
   // The subclass's part of SetLocked(). By default, it reaches ForEachHeld().
   virtual void OnSetLocked(bool locked);
+  // The boundaries in the dict's file or members.
+  virtual absl::StatusOr<Boundaries> StoredBoundaries() const {
+    return Boundaries();
+  }
+  // The subclass's part of ChangeBoundaries().
+  virtual absl::Status OnChangeBoundaries(const Boundaries& /*boundaries*/,
+                                          Phase /*phase*/) {
+    return absl::OkStatus();
+  }
+
+  // Hands what this dict was given to `view`, which is `window` of it.
+  void PassOn(const Window& window, Backend& view) const {
+    view.attributes_ = attributes_;
+    if (boundaries_) view.boundaries_ = boundaries_->View(window);
+  }
+  AttributeTable& attributes() { return attributes_; }
+  const AttributeTable& attributes() const { return attributes_; }
+
   // Whether a parent that is not a Backend, such as a group in a file, pins it.
   virtual bool HasStoredParent() const { return false; }
 
@@ -220,6 +272,8 @@ class Backend {
   const Capabilities& capabilities_;
   Shape batch_size_;
   DimNames names_;
+  AttributeTable attributes_;
+  std::optional<Boundaries> boundaries_;
   bool locked_;
   bool was_unlocked_ = false;
   std::atomic<int> depth_ = 0;
@@ -248,6 +302,13 @@ DimNames ViewNames(const DimNames& names, const Window& window);
 absl::Status NoSuchKey(std::string_view name);
 
 absl::Status CheckUnlocked(const TensorDict& dict);
+
+// The attributes of the entry at `key`.
+absl::StatusOr<Attributes> AttributesAt(const TensorDict& dict, const Key& key);
+
+// Sets each of `attributes` on the entry at `key`, as SetAttribute() does.
+absl::Status SetAttributesAt(const TensorDict& dict, const Key& key,
+                             const Attributes& attributes);
 
 // Backend::Exemplar(), or `dict` itself.
 absl::StatusOr<TensorDict> ExemplarOf(const TensorDict& dict);

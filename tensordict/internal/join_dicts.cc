@@ -1,5 +1,6 @@
 // Stack and Cat of dicts.
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -32,6 +33,20 @@ absl::StatusOr<TensorDict> InMemory(const TensorDict& dict) {
   if (LazyStackBackend::Of(dict) != nullptr) return dict.Materialize();
   return MapEntries(
       dict, [](const std::string&, const Entry& entry) { return entry; });
+}
+
+// The boundaries of `parts`, end to end.
+std::optional<Boundaries> JoinBoundaries(
+    absl::Span<const MemoryBackend* const> parts) {
+  std::vector<int64_t> starts;
+  for (int64_t offset = 0; const MemoryBackend* part : parts) {
+    const int64_t rows = part->batch_size()[0];
+    if (const std::optional<Boundaries>& own = part->given_boundaries())
+      own->AppendTo(starts, rows, offset);
+    offset += rows;
+  }
+  if (starts.empty()) return std::nullopt;
+  return Boundaries(std::move(starts));
 }
 
 absl::StatusOr<TensorDict> JoinDicts(absl::Span<const TensorDict* const> dicts,
@@ -73,17 +88,21 @@ absl::StatusOr<TensorDict> JoinDicts(absl::Span<const TensorDict* const> dicts,
   TDICT_RETURN_IF_ERROR(CountElements(batch_size).status());
 
   std::vector<const Entry*> entries(parts.size());
-  return parts[0]->Derive(std::move(batch_size), std::move(names),
-                          [&](size_t k) -> absl::StatusOr<Entry> {
-                            const std::string& name = parts[0]->name(k);
-                            for (size_t i = 0; i < parts.size(); ++i) {
-                              entries[i] = parts[i]->Find(name, k);
-                              if (entries[i] == nullptr)
-                                return Invalid("the dict at position ", i,
-                                               " lacks this key");
-                            }
-                            return JoinEntries(entries, join, dim);
-                          });
+  const auto join_entries = [&](size_t k) -> absl::StatusOr<Entry> {
+    const std::string& name = parts[0]->name(k);
+    for (size_t i = 0; i < parts.size(); ++i) {
+      entries[i] = parts[i]->Find(name, k);
+      if (entries[i] == nullptr)
+        return Invalid("the dict at position ", i, " lacks this key");
+    }
+    return JoinEntries(entries, join, dim);
+  };
+  TDICT_ASSIGN_OR_RETURN(
+      TensorDict joined,
+      parts[0]->Derive(std::move(batch_size), std::move(names), join_entries));
+  if (!stacking && dim == 0)
+    joined.backend().SetBoundaries(JoinBoundaries(parts));
+  return joined;
 }
 
 absl::StatusOr<TensorDict> JoinAll(absl::Span<const TensorDict> dicts,

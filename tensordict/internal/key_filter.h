@@ -14,6 +14,11 @@
 
 namespace tdict::internal {
 
+// Whether `key` is `prefix`, or names an entry below it.
+inline bool IsWithin(const Key& key, const Key& prefix) {
+  return key.names().subspan(0, prefix.size()) == prefix.names();
+}
+
 // The keys of a Select or Exclude, as a tree.
 class KeyFilter {
  public:

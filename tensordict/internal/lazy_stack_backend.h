@@ -46,6 +46,12 @@ class LazyStackBackend final : public Backend {
   absl::StatusOr<TensorDict> MapMembers(
       absl::FunctionRef<absl::StatusOr<TensorDict>(size_t)> make) const;
 
+  absl::StatusOr<Attributes> GetAttributes(Owner owner) const override {
+    return members()[0].backend().GetAttributes(owner);
+  }
+  absl::StatusOr<AttributeTable> AllAttributes() const override {
+    return members()[0].backend().AllAttributes();
+  }
   absl::StatusOr<std::vector<std::string>> Keys() const override;
   absl::StatusOr<EntryInfo> Describe(std::string_view name) const override;
   absl::StatusOr<Entry> Get(std::string_view name) const override;

@@ -89,6 +89,7 @@ absl::StatusOr<TensorDict> MemoryBackend::Derive(
   auto derived = std::make_shared<MemoryBackend>(std::move(new_batch_size),
                                                  std::move(new_names));
   derived->keys_ = keys_;
+  derived->SetAttributes(attributes());
   derived->entries_.reserve(size());
   for (size_t i = 0; i < size(); ++i) {
     absl::StatusOr<Entry> made = make(i);
@@ -97,6 +98,20 @@ absl::StatusOr<TensorDict> MemoryBackend::Derive(
     derived->entries_.push_back(*std::move(made));
   }
   return TensorDict(std::move(derived));
+}
+
+absl::Status MemoryBackend::ChangeAttribute(Owner owner, std::string_view name,
+                                            const Attribute* attribute,
+                                            Phase phase) {
+  if (phase == Phase::kCheck) return absl::OkStatus();
+  Attributes list = attributes().Of(owner);
+  if (attribute != nullptr) {
+    PutAttribute(list, *attribute);
+  } else {
+    std::erase_if(list, [&](const auto& old) { return old->name == name; });
+  }
+  PutAttributes(owner, std::move(list));
+  return absl::OkStatus();
 }
 
 absl::StatusOr<std::vector<std::string>> MemoryBackend::Keys() const {
@@ -118,6 +133,7 @@ absl::StatusOr<Entry> MemoryBackend::Get(std::string_view name) const {
 absl::Status MemoryBackend::Set(std::string_view name, Entry entry,
                                 Phase phase) {
   if (phase == Phase::kCheck) return absl::OkStatus();
+  PutAttributes(name, {});
   Put(name, std::move(entry));
   if (const auto* child = Find(name)->As<TensorDict>())
     SetDepth(*child, depth() + 1);
@@ -128,6 +144,7 @@ absl::Status MemoryBackend::Erase(std::string_view name, Phase phase) {
   const int64_t position = keys_->Find(name);
   // A dict that is twice a member of one lazy stack is asked twice.
   if (phase == Phase::kCheck || position < 0) return absl::OkStatus();
+  PutAttributes(name, {});
   Release(entries_[position]);
   OwnKeys().Erase(position);
   entries_.erase(entries_.begin() + position);
@@ -137,7 +154,10 @@ absl::Status MemoryBackend::Erase(std::string_view name, Phase phase) {
 absl::Status MemoryBackend::Rename(std::string_view from, std::string_view to,
                                    Phase phase) {
   const int64_t position = keys_->Find(from);
-  if (phase == Phase::kCommit && position >= 0) OwnKeys().Rename(position, to);
+  if (phase == Phase::kCheck || position < 0) return absl::OkStatus();
+  PutAttributes(to, attributes().Of(from));
+  PutAttributes(from, {});
+  OwnKeys().Rename(position, to);
   return absl::OkStatus();
 }
 
@@ -173,6 +193,10 @@ absl::Status MemoryBackend::Adopt(const MemoryBackend& fresh, Phase phase,
                                     : Set(fresh.name(i), fresh.entry(i), phase),
                                 fresh.name(i)));
   }
+  if (phase == Phase::kCommit) {
+    SetAttributes(fresh.attributes());
+    SetBoundaries(fresh.given_boundaries());
+  }
   return absl::OkStatus();
 }
 
@@ -183,6 +207,7 @@ absl::StatusOr<TensorDict> MemoryBackend::View(const Window& window) const {
   auto view = std::make_shared<MemoryBackend>(
       std::move(shape), ViewNames(names(), window), is_locked());
   view->keys_ = keys_;
+  PassOn(window, *view);
   view->entries_.reserve(size());
   // Only a window that adds dimensions or elements can push a leaf past the
   // limits.
@@ -217,6 +242,7 @@ absl::StatusOr<TensorDict> MemoryBackend::Isolate(std::string_view name) const {
 absl::StatusOr<TensorDict> MemoryBackend::Filtered(
     const KeyFilter& filter) const {
   auto kept = std::make_shared<MemoryBackend>(batch_size(), names());
+  PassOn(Window(), *kept);
   for (size_t i = 0; i < size(); ++i) {
     const KeyFilter* within = filter.Find(name(i));
     if (within == nullptr) continue;
@@ -348,12 +374,17 @@ absl::StatusOr<TensorDict> MapEntries(
     absl::FunctionRef<absl::StatusOr<Entry>(const std::string&, const Entry&)>
         make) {
   if (const MemoryBackend* memory = MemoryBackend::Of(dict)) {
-    return memory->Derive(memory->batch_size(), memory->names(), [&](size_t i) {
-      return make(memory->name(i), memory->entry(i));
-    });
+    TDICT_ASSIGN_OR_RETURN(
+        TensorDict derived,
+        memory->Derive(memory->batch_size(), memory->names(), [&](size_t i) {
+          return make(memory->name(i), memory->entry(i));
+        }));
+    derived.backend().SetBoundaries(memory->given_boundaries());
+    return derived;
   }
   auto mapped = std::make_shared<MemoryBackend>(dict.batch_size(),
                                                 dict.backend().names());
+  TDICT_RETURN_IF_ERROR(mapped->InheritFrom(dict.backend()));
   TDICT_RETURN_IF_ERROR(
       ForEachEntry(dict, [&](const std::string& name, const Entry& entry) {
         absl::StatusOr<Entry> made = make(name, entry);

@@ -49,7 +49,17 @@ class MemoryBackend final : public Backend {
   void Put(std::string_view name, Entry entry);
   void Reserve(size_t count) { entries_.reserve(count); }
 
-  // A dict with the same keys, whose entries `make` gives for each position.
+  // Replaces the attributes of one owner, with no checks.
+  void PutAttributes(Owner owner, Attributes list) {
+    attributes().Set(owner, std::move(list));
+  }
+  // False only if this level has no attributes and no boundaries.
+  bool is_annotated() const {
+    return !attributes().empty() || given_boundaries();
+  }
+
+  // A dict with the same keys and attributes and no boundaries, whose entries
+  // `make` gives for each position.
   absl::StatusOr<TensorDict> Derive(
       Shape new_batch_size, DimNames new_names,
       absl::FunctionRef<absl::StatusOr<Entry>(size_t)> make) const;
@@ -68,6 +78,9 @@ class MemoryBackend final : public Backend {
   absl::Status WriteThrough(const Window& window, const TensorDict& source,
                             Phase phase) const;
 
+  absl::Status ChangeAttribute(Owner owner, std::string_view name,
+                               const Attribute* attribute,
+                               Phase phase) override;
   absl::StatusOr<std::vector<std::string>> Keys() const override;
   absl::StatusOr<EntryInfo> Describe(std::string_view name) const override;
   absl::StatusOr<Entry> Get(std::string_view name) const override;
@@ -114,8 +127,7 @@ class MemoryBackend final : public Backend {
   std::vector<Entry> entries_;
 };
 
-// A dict in memory with the keys, batch size and names of `dict`, whose entries
-// `make` gives.
+// A dict in memory that is like `dict`, except that `make` gives its entries.
 absl::StatusOr<TensorDict> MapEntries(
     const TensorDict& dict,
     absl::FunctionRef<absl::StatusOr<Entry>(const std::string&, const Entry&)>

@@ -41,19 +41,24 @@ absl::StatusOr<TensorDict> OpenWrittenRows(const std::filesystem::path& path) {
     first_ids.push_back(part.ids[0]);
     options.lengths.push_back(std::ssize(part.ids));
   } while (cursor.next_id < end);
-  return LazyConcat(
-      std::ssize(first_ids),
-      [=](int64_t i) -> absl::StatusOr<TensorDict> {
-        ReplayCursor at{.next_id = first_ids[i]};
-        TDICT_ASSIGN_OR_RETURN(const ReplayBatch part,
-                               buffer.Read(at, options.lengths[i]));
-        if (at.missed == 0) return part.rows;
-        return absl::AbortedError(
-            absl::StrCat(internal::Printable(path.native()),
-                         " was overwritten while it was being read; stop its "
-                         "writers first"));
-      },
-      options);
+  TDICT_ASSIGN_OR_RETURN(
+      TensorDict rows,
+      LazyConcat(
+          std::ssize(first_ids),
+          [=](int64_t i) -> absl::StatusOr<TensorDict> {
+            ReplayCursor at{.next_id = first_ids[i]};
+            TDICT_ASSIGN_OR_RETURN(const ReplayBatch part,
+                                   buffer.Read(at, options.lengths[i]));
+            if (at.missed == 0) return part.rows;
+            return absl::AbortedError(absl::StrCat(
+                internal::Printable(path.native()),
+                " was overwritten while it was being read; stop its "
+                "writers first"));
+          },
+          options));
+  // The parts are not episodes.
+  TDICT_RETURN_IF_ERROR(rows.SetEpisodeStarts({}));
+  return rows;
 }
 
 }  // namespace tdict::cli

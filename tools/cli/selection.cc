@@ -3,6 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,20 +12,22 @@
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_replace.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
+#include "tdict/io/episodes.h"
 #include "tdict/io/internal/same_files.h"
 #include "tdict/io/io.h"
-#include "tdict/persistent/h5_dict.h"
-#include "tdict/serialization/safetensors.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backends/projection.h"
+#include "tdict/tensordict/internal/key_filter.h"
 #include "tdict/tensordict/lazy_cast.h"
 #include "tdict/tensordict/lazy_concat.h"
 #include "tdict/tensordict/lazy_stack.h"
+#include "tdict/tools/cli/lost_attributes.h"
 #include "tdict/tools/cli/notation.h"
 #include "tdict/tools/cli/source.h"
 
@@ -32,29 +35,6 @@ namespace tdict::cli {
 namespace {
 
 using internal::Annotate;
-
-// Whether the source has settings that are no part of its dict.
-bool HasSideData(const Entry& root, const std::filesystem::path& path) {
-  const auto* dict = root.As<TensorDict>();
-  if (dict == nullptr) return false;
-  if (DetectFormat(path).value_or(Format::kNpy) == Format::kSafetensors) {
-    const Value metadata =
-        ReadSafetensorsMetadata(path).value_or(Value::Object());
-    return std::ranges::any_of(
-        *metadata.As<Value::Object>(),
-        [](const auto& member) {  // Every writer adds "format".
-          return !member.first.starts_with("tdict") &&
-                 member.first != "format" && member.first != "tensordict";
-        });
-  }
-  if (!GetH5Attributes(*dict).ok()) return false;
-  std::vector<Key> keys =
-      dict->Keys({.nested = true}).value_or(std::vector<Key>());
-  keys.emplace_back();
-  return std::ranges::any_of(keys, [&](const Key& key) {
-    return !GetH5Attributes(*dict, key).value_or(Value::Object()).empty();
-  });
-}
 
 // The first size that all the tensors of `dict` share, or an error that names
 // two which do not.
@@ -82,9 +62,6 @@ absl::StatusOr<int64_t> CommonRows(const TensorDict& dict) {
 absl::StatusOr<TensorDict> OpenSource(const Arguments& arguments,
                                       size_t position, bool in_rows) {
   TDICT_ASSIGN_OR_RETURN(const Entry root, OpenPath(arguments.Path(position)));
-  if (position == 0 && HasSideData(root, arguments.Path(position)))
-    Complain(absl::StrCat("warning: the attributes or metadata of ",
-                          arguments.Operand(position), " are not copied"));
   const auto choose = [&]() -> absl::StatusOr<TensorDict> {
     TDICT_ASSIGN_OR_RETURN(TensorDict dict,
                            root.kind() == EntryKind::kDict
@@ -133,21 +110,56 @@ absl::StatusOr<TensorDict> EpisodeNumbers(const TensorDict& joined,
   return LazyConcat(std::move(episodes));
 }
 
+void WarnOfOrder(absl::Span<const std::string> names) {
+  const auto late = std::ranges::is_sorted_until(names, internal::NaturalLess);
+  if (late == names.end()) return;
+  Complain(absl::StrCat("warning: the sources are joined as given, with ",
+                        late[-1], " before ", *late,
+                        "; --episodes takes a folder in natural order"));
+}
+
+// Warns once that the sources differ in their attributes.
+class AttributeWatch {
+ public:
+  absl::Status See(const TensorDict& source, int64_t position,
+                   std::string_view name) {
+    // Only the first pass over the sources counts, which is on one thread.
+    if (position != seen_) return absl::OkStatus();
+    if (seen_++ == 0) first_ = source;
+    TDICT_ASSIGN_OR_RETURN(const std::optional<std::string> label,
+                           FindDifferingAttribute(first_, source));
+    if (!label) return absl::OkStatus();
+    seen_ = -1;
+    Complain(absl::StrCat("warning: ", name, " differs in the attribute ",
+                          *label,
+                          ", and a join keeps only the first source's; "
+                          "--episodes keeps those of each"));
+    return absl::OkStatus();
+  }
+
+ private:
+  TensorDict first_;
+  int64_t seen_ = 0;
+};
+
 absl::StatusOr<TensorDict> Join(const Arguments& arguments, int64_t count) {
   LazyConcatOptions options;
   options.labels.assign(arguments.operands().begin(),
                         arguments.operands().end() - 1);
+  WarnOfOrder(options.labels);
   std::vector<std::filesystem::path> paths(count);
   for (size_t i = 0; i < paths.size(); ++i) paths[i] = arguments.Path(i);
   TDICT_ASSIGN_OR_RETURN(
       const TensorDict joined,
       LazyConcat(
           count,
-          [arguments, same = internal::SameFiles(paths, /*written=*/false)](
+          [arguments, watch = std::make_shared<AttributeWatch>(),
+           same = internal::SameFiles(paths, /*written=*/false)](
               int64_t i) -> absl::StatusOr<TensorDict> {
             TDICT_ASSIGN_OR_RETURN(TensorDict source,
                                    OpenSource(arguments, i, true));
             TDICT_RETURN_IF_ERROR(same.Check(i));
+            TDICT_RETURN_IF_ERROR(watch->See(source, i, arguments.Operand(i)));
             return source;
           },
           options));
@@ -159,6 +171,40 @@ absl::StatusOr<TensorDict> Join(const Arguments& arguments, int64_t count) {
   TDICT_ASSIGN_OR_RETURN(const TensorDict numbers,
                          EpisodeNumbers(joined, name));
   return internal::Project(joined, {.added = {{name, numbers}}});
+}
+
+absl::StatusOr<TensorDict> JoinEpisodes(const Arguments& arguments) {
+  if (arguments.operands().size() > 2)
+    return Misuse(
+        "--episodes takes one source; put its pattern in quotes, so that the "
+        "shell leaves it alone");
+  if (arguments.Has("rows") || arguments.Has("episode-key"))
+    return Misuse("--episodes cannot be combined with --rows or --episode-key");
+  EpisodesOptions options{
+      .only = ParseKey(arguments.Last("only").value_or("")),
+      .steps = ParseKey(arguments.Last("steps").value_or(""))};
+  for (const std::string_view text : arguments.All("key"))
+    options.keys.push_back(ParseKey(text));
+  for (const std::string_view text : arguments.All("exclude"))
+    options.exclude.push_back(ParseKey(text));
+  absl::StatusOr<TensorDict> dataset =
+      OpenEpisodes(arguments.Path(0), *arguments.Last("episodes"), options);
+  if (dataset.ok()) return dataset;
+  return absl::Status(dataset.status().code(),
+                      absl::StrReplaceAll(dataset.status().message(),
+                                          {{"`steps`", "--steps"},
+                                           {"`exclude`", "--exclude"}}));
+}
+
+absl::StatusOr<TensorDict> JoinOrOpen(const Arguments& arguments,
+                                      bool in_rows) {
+  if (arguments.Has("episodes")) return JoinEpisodes(arguments);
+  if (arguments.Has("only") || arguments.Has("steps"))
+    return Misuse("--only and --steps need --episodes");
+  const int64_t count = std::ssize(arguments.operands()) - 1;
+  return count > 1 || arguments.Has("episode-key")
+             ? Join(arguments, count)
+             : OpenSource(arguments, 0, in_rows);
 }
 
 absl::StatusOr<TensorDict> Cast(const TensorDict& dict,
@@ -178,8 +224,7 @@ absl::StatusOr<TensorDict> Cast(const TensorDict& dict,
   return LazyCast(dict, [&](const Key& key, DType own) {
     DType dtype = own;
     for (const auto& [prefix, wanted] : rules) {
-      if (prefix ? key.names().subspan(0, prefix->size()) == prefix->names()
-                 : IsFloating(own))
+      if (prefix ? internal::IsWithin(key, *prefix) : IsFloating(own))
         dtype = wanted;
     }
     return dtype;
@@ -192,11 +237,7 @@ absl::StatusOr<TensorDict> SelectSources(const Arguments& arguments) {
   TDICT_ASSIGN_OR_RETURN(
       const std::vector<IndexItem> rows,
       AsMisuse(ParseIndex(arguments.Last("rows").value_or(""))));
-  const int64_t count = std::ssize(arguments.operands()) - 1;
-  const bool joins = count > 1 || arguments.Has("episode-key");
-  TDICT_ASSIGN_OR_RETURN(
-      TensorDict dict,
-      joins ? Join(arguments, count) : OpenSource(arguments, 0, !rows.empty()));
+  TDICT_ASSIGN_OR_RETURN(TensorDict dict, JoinOrOpen(arguments, !rows.empty()));
   if (!rows.empty()) {
     TDICT_ASSIGN_OR_RETURN(dict, Annotate(dict.Index(rows), "--rows"));
   }

@@ -73,7 +73,6 @@ absl::Status BatchPool::Survey(const TensorDict& dict, int64_t max_rows) {
     // The members of a lazy stack may have no description in common.
     if (!info.ok() && has_lazy_stack_) continue;
     TDICT_RETURN_IF_ERROR(info.status());
-    has_nested_leaves_ |= info->kind == EntryKind::kNested;
     if (info->kind == EntryKind::kTensor) {
       TDICT_ASSIGN_OR_RETURN(
           const int64_t bytes,
@@ -91,7 +90,7 @@ absl::Status BatchPool::Survey(const TensorDict& dict, int64_t max_rows) {
   return absl::OkStatus();
 }
 
-absl::StatusOr<Storage> BatchPool::Borrow() {
+absl::StatusOr<Storage> BatchPool::Borrow() const {
   Storage block;
   if (const std::scoped_lock lock(spares_->mutex); !spares_->blocks.empty()) {
     block = std::move(spares_->blocks.back());
@@ -112,7 +111,8 @@ absl::StatusOr<Storage> BatchPool::Borrow() {
   });
 }
 
-absl::StatusOr<TensorDict> BatchPool::Gather(absl::Span<const int64_t> rows) {
+absl::StatusOr<TensorDict> BatchPool::Gather(
+    absl::Span<const int64_t> rows) const {
   if (!model_) return data_.Gather(rows);
   TDICT_ASSIGN_OR_RETURN(const Storage block, Borrow());
   int64_t offset = 0;

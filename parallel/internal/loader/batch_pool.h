@@ -13,7 +13,7 @@
 
 namespace tdict::internal {
 
-// For one thread. Its batches may be dropped on any, also after it is gone.
+// Thread-safe. Its batches may outlive it.
 class BatchPool {
  public:
   // Keeps at most `spares` blocks that are not in use.
@@ -22,23 +22,21 @@ class BatchPool {
 
   // data.Gather(rows). Its dense leaves lie in one block, which comes back when
   // the last view of any of them is dropped.
-  absl::StatusOr<TensorDict> Gather(absl::Span<const int64_t> rows);
+  absl::StatusOr<TensorDict> Gather(absl::Span<const int64_t> rows) const;
 
   const TensorDict& data() const { return data_; }
-  bool has_nested_leaves() const { return has_nested_leaves_; }
 
  private:
   struct Spares;
 
   absl::Status Survey(const TensorDict& dict, int64_t max_rows);
-  absl::StatusOr<Storage> Borrow();
+  absl::StatusOr<Storage> Borrow() const;
 
   TensorDict data_;
   // No rows of the data. Absent if the data has a lazy stack, whose batches
   // need not all be alike.
   std::optional<TensorDict> model_;
   bool has_lazy_stack_ = false;
-  bool has_nested_leaves_ = false;
   int64_t block_bytes_ = 0;
   std::shared_ptr<Spares> spares_;
 };

@@ -17,6 +17,13 @@ class EpochOrder {
 
   int64_t RowAt(int64_t position) const;
 
+  // A number from 0 up to 1, which differs from epoch to epoch.
+  double phase() const {
+    // Never so near either end that rounding could reach it.
+    constexpr int64_t kSteps = int64_t{1} << 16;
+    return (static_cast<double>(Mix(seed_) % kSteps) + 0.5) / kSteps;
+  }
+
  private:
   int64_t rows_;
   Shuffle shuffle_;

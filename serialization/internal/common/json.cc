@@ -410,6 +410,16 @@ absl::StatusOr<const Value::Object*> ReadObject(const Value* value,
   return ReadAs<Value::Object>(value, what, "an object");
 }
 
+absl::StatusOr<std::vector<int64_t>> ReadIntegers(const Value* value,
+                                                  std::string_view what) {
+  TDICT_ASSIGN_OR_RETURN(const Value::List* items, ReadList(value, what));
+  std::vector<int64_t> numbers;
+  for (const Value& item : *items) {
+    TDICT_ASSIGN_OR_RETURN(numbers.emplace_back(), ReadInteger(&item, what));
+  }
+  return numbers;
+}
+
 absl::StatusOr<Shape> ReadShape(const Value* value, std::string_view what) {
   TDICT_ASSIGN_OR_RETURN(const Value::List* list, ReadList(value, what));
   Shape shape;

@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -69,6 +70,8 @@ absl::StatusOr<const Value::List*> ReadList(const Value* value,
                                             std::string_view what);
 absl::StatusOr<const Value::Object*> ReadObject(const Value* value,
                                                 std::string_view what);
+absl::StatusOr<std::vector<int64_t>> ReadIntegers(const Value* value,
+                                                  std::string_view what);
 absl::StatusOr<Shape> ReadShape(const Value* value, std::string_view what);
 absl::StatusOr<DType> ReadDType(const Value* value);
 // If `value` names a dtype of PyTorch that tdict lacks, what to call the opaque

@@ -14,6 +14,7 @@
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/files/replacement.h"
 #include "tdict/base/internal/text.h"
+#include "tdict/serialization/internal/common/annotations.h"
 #include "tdict/serialization/internal/common/json.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/limits.h"
@@ -28,6 +29,8 @@ absl::Status CheckSavable(const Node& node) {
   for (const std::optional<std::string>& name : node.names) {
     if (name && !IsUtf8(*name)) return Invalid("a dimension name is not UTF-8");
   }
+  for (const auto& attribute : node.attributes)
+    TDICT_RETURN_IF_ERROR(CheckJson(ToRecord(*attribute)));
   if (node.kind == Node::Kind::kTensor || node.kind == Node::Kind::kNested) {
     const DType dtype =
         node.leaf ? node.leaf->Describe().dtype : node.array.dtype();

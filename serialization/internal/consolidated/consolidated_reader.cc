@@ -16,6 +16,7 @@
 #include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
+#include "tdict/serialization/internal/common/annotations.h"
 #include "tdict/serialization/internal/common/json.h"
 #include "tdict/serialization/internal/common/ledger.h"
 #include "tdict/serialization/internal/common/opening.h"
@@ -131,6 +132,9 @@ class Reader {
           node.batch_size,
           ReadShape(metadata->Find("batch_size"), "batch_size"));
       TDICT_ASSIGN_OR_RETURN(node.names, ReadNames(metadata->Find("names")));
+      if (const Value* ours = json.Find(kExtensionMember);
+          ours != nullptr && !IsChild(kExtensionMember, *ours))
+        TDICT_RETURN_IF_ERROR(ReadAnnotations(ours, node));
       return Reorder(Extension(json, "order"), node.children);
     }
     TDICT_ASSIGN_OR_RETURN(

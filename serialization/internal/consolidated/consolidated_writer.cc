@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/serialization/internal/common/annotations.h"
 #include "tdict/serialization/internal/common/blob.h"
 #include "tdict/serialization/internal/common/json.h"
 #include "tdict/serialization/internal/common/opening.h"
@@ -182,13 +183,16 @@ class Writer {
                                          });
     const bool any_strided =
         std::any_of(children.begin(), children.end(), is_strided);
-    if (!key_.empty() && in_order && !any_strided) return;
+    const Value::Object annotations = AnnotationsOf(node);
+    if (!key_.empty() && in_order && !any_strided && annotations.empty())
+      return;
     json_.Name(kExtensionMember).BeginObject();
     if (key_.empty())
       json_.Name("tdict")
           .Integer(kExtensionVersion)
           .Name("checksums")
           .Integer(end_);
+    for (const auto& [name, value] : annotations) json_.Name(name).Any(value);
     if (!in_order) {
       json_.Name("order").BeginList();
       for (const Node& child : children) json_.String(child.name);

@@ -17,6 +17,7 @@
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
 #include "tdict/base/internal/threads/thread_pool.h"
+#include "tdict/serialization/internal/common/annotations.h"
 #include "tdict/serialization/internal/common/json.h"
 #include "tdict/serialization/internal/common/ledger.h"
 #include "tdict/serialization/internal/common/opening.h"
@@ -429,6 +430,8 @@ class Reader {
       TDICT_RETURN_IF_ERROR(ParallelTry(std::ssize(leaves), read_leaf));
     for (int64_t i = 0; !threaded && i < std::ssize(leaves); ++i)
       TDICT_RETURN_IF_ERROR(read_leaf(i));
+    TDICT_RETURN_IF_ERROR(
+        level.InMeta(ReadAnnotations(level.meta.Find(kTreeExtension), node)));
     return hooks_.on_dict
                ? hooks_.on_dict(level.folder, level.meta, key, checksums)
                : absl::OkStatus();

@@ -17,6 +17,7 @@
 #include "absl/strings/str_cat.h"
 #include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/text.h"
+#include "tdict/serialization/internal/common/annotations.h"
 #include "tdict/serialization/internal/common/blob.h"
 #include "tdict/serialization/internal/common/json.h"
 #include "tdict/serialization/internal/common/ledger.h"
@@ -75,6 +76,7 @@ Value Extension(const Node& node) {
   if (node.locked) fields.emplace_back("locked", true);
   if (node.kind == Node::Kind::kStack)
     fields.emplace_back("count", node.children.size());
+  for (auto& member : AnnotationsOf(node)) fields.push_back(std::move(member));
   return fields;
 }
 

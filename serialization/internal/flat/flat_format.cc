@@ -16,6 +16,7 @@
 #include "absl/strings/str_join.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
+#include "tdict/serialization/internal/common/annotations.h"
 #include "tdict/serialization/internal/common/json.h"
 #include "tdict/serialization/internal/common/opening.h"
 #include "tdict/serialization/internal/common/saving.h"
@@ -75,6 +76,8 @@ struct Flattener {
       if (node.locked) json.Name("locked").Bool(true);
       if (node.kind == Node::Kind::kStack)
         json.Name("stack_dim").Integer(node.stack_dim);
+      for (const auto& [name, value] : AnnotationsOf(node))
+        json.Name(name).Any(value);
       json.Name("entries").BeginObject();
       for (const Node& child : node.children) {
         json.Name(child.name);
@@ -121,7 +124,7 @@ absl::Status Read(const Value& json, FlatTensors& unclaimed, Node& node) {
     node.children.emplace_back().name = name;
     TDICT_RETURN_IF_ERROR(Read(entry, unclaimed, node.children.back()));
   }
-  return absl::OkStatus();
+  return ReadAnnotations(&json, node);
 }
 
 void CollectKeys(const Value& json, const Key& key,

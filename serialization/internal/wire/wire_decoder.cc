@@ -35,6 +35,22 @@
 namespace tdict::internal {
 namespace {
 
+// `dict`, with the attributes and boundaries that its node has.
+absl::StatusOr<TensorDict> Annotated(absl::StatusOr<TensorDict> dict,
+                                     const wire::Node& node) {
+  if (!dict.ok()) return dict;
+  if (MemoryBackend* memory = MemoryBackend::Of(*dict);
+      memory != nullptr && node.has_attributes()) {
+    TDICT_ASSIGN_OR_RETURN(Attributes list, DecodeAttributes(node));
+    memory->PutAttributes(kDictItself, std::move(list));
+  }
+  if (!node.has_episode_starts()) return dict;
+  const auto& rows = node.episode_starts().rows();
+  TDICT_RETURN_IF_ERROR(CheckEpisodeStarts(rows, dict->batch_size()));
+  dict->backend().SetBoundaries(Boundaries({rows.begin(), rows.end()}));
+  return dict;
+}
+
 // Walks the nodes of a header once, in order.
 class Decoder {
  public:
@@ -70,13 +86,13 @@ absl::StatusOr<Entry> Decoder::NextEntry(int depth) {
     case wire::Node::kNested:
       return ToNested(node.nested());
     case wire::Node::kDict:
-      return ToDict(node.dict(), depth);
+      return Annotated(ToDict(node.dict(), depth), node);
     case wire::Node::kNonTensor:
       return DecodeNonTensor(node.non_tensor());
     case wire::Node::kOpaque:
       return ToOpaque(node.opaque());
     case wire::Node::kExternal:
-      return ToExternal(node.external());
+      return Annotated(ToExternal(node.external()), node);
     case wire::Node::KIND_NOT_SET:
       break;
   }
@@ -128,6 +144,12 @@ absl::Status Decoder::AddEntries(int64_t count, int depth,
     const absl::Status status =
         entry.ok() ? CheckFits(*entry, dict.batch_size()) : entry.status();
     if (!status.ok()) return Annotate(status, Quote(name));
+    if (entry->kind() != EntryKind::kDict &&
+        header_.nodes(position).has_attributes()) {
+      TDICT_ASSIGN_OR_RETURN(Attributes list,
+                             DecodeAttributes(header_.nodes(position)));
+      dict.PutAttributes(name, std::move(list));
+    }
     dict.Put(name, *std::move(entry));
     if (std::cmp_equal(dict.size(), i))
       return DataLoss("the key ", Quote(name), " comes twice");

@@ -39,6 +39,14 @@ void SetStrides(Dims shape, Dims strides, wire::Tensor& out) {
     out.mutable_strides()->Assign(strides.begin(), strides.end());
 }
 
+absl::Status AddEpisodeStarts(const TensorDict& dict, wire::Node& node) {
+  TDICT_ASSIGN_OR_RETURN(const std::vector<int64_t> starts,
+                         dict.GetEpisodeStarts());
+  node.mutable_episode_starts()->mutable_rows()->Assign(starts.begin(),
+                                                        starts.end());
+  return absl::OkStatus();
+}
+
 class Encoder {
  public:
   Encoder(References references, absl::Span<const WireCodec> codecs,
@@ -106,7 +114,9 @@ absl::Status Encoder::AddDict(const TensorDict& dict, int depth,
   const Backend& backend = dict.backend();
   if (references_ != References::kNone && backend.capabilities().get_copies) {
     TDICT_ASSIGN_OR_RETURN(const bool taken, TryCodecs(dict, node));
-    if (taken) return absl::OkStatus();
+    if (taken)
+      return backend.given_boundaries() ? AddEpisodeStarts(dict, node)
+                                        : absl::OkStatus();
     if (backend.capabilities().sent_by_codec) {
       return Precondition(
           "an HDF5 dict needs H5WireCodec() among the codecs to travel as a "
@@ -118,11 +128,22 @@ absl::Status Encoder::AddDict(const TensorDict& dict, int depth,
                                    backend.batch_size().end());
   out.set_locked(dict.is_locked());
   EncodeNames(backend.names(), *out.mutable_names());
-  if (const LazyStackBackend* stack = LazyStackBackend::Of(dict))
+  AttributeTable table;
+  if (const LazyStackBackend* stack = LazyStackBackend::Of(dict)) {
     out.set_stack_dim(stack->stack_dim());
+  } else {
+    TDICT_ASSIGN_OR_RETURN(table, backend.AllAttributes());
+    TDICT_RETURN_IF_ERROR(EncodeAttributes(table.Of(kDictItself), node));
+    TDICT_ASSIGN_OR_RETURN(const Boundaries episodes, backend.GetBoundaries());
+    if (!episodes.empty()) TDICT_RETURN_IF_ERROR(AddEpisodeStarts(dict, node));
+  }
   const auto add = [&](const std::string& name, const Entry& entry) {
     out.set_child_count(out.child_count() + 1);
-    return AddEntry(name, entry, depth + 1);
+    TDICT_RETURN_IF_ERROR(AddEntry(name, entry, depth + 1));
+    if (table.empty() || entry.kind() == EntryKind::kDict)
+      return absl::OkStatus();
+    return EncodeAttributes(table.Of(name),
+                            *header_.mutable_nodes(header_.nodes_size() - 1));
   };
   return ForEachChild(dict, Stacks::kLazy, add,
                       [&](const std::string& name, const Array& array) {

@@ -43,7 +43,8 @@ class Sketcher {
     }
     const auto* dict = entry.As<TensorDict>();
     const MemoryBackend* level = dict ? MemoryBackend::Of(*dict) : nullptr;
-    if (level == nullptr || depth > kMaxDepth) return false;
+    if (level == nullptr || level->is_annotated() || depth > kMaxDepth)
+      return false;
     Note(level->batch_size());
     Note({level->is_locked(), std::ssize(level->names()),
           static_cast<int64_t>(level->size())});

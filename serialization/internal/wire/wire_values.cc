@@ -142,4 +142,27 @@ absl::StatusOr<NonTensor> DecodeNonTensor(const wire::NonTensor& message) {
   return message.read_only() ? result.AsReadOnly() : result;
 }
 
+absl::Status EncodeAttributes(const Attributes& list, wire::Node& node) {
+  if (list.empty()) return absl::OkStatus();
+  return EncodeNonTensor(NonTensor(ToObject(list)), *node.mutable_attributes());
+}
+
+absl::StatusOr<Attributes> DecodeAttributes(const wire::Node& node) {
+  Attributes list;
+  if (!node.has_attributes()) return list;
+  int next = 0;
+  TDICT_ASSIGN_OR_RETURN(Value decoded,
+                         DecodeValue(node.attributes(), 0, next));
+  auto* members = decoded.As<Value::Object>();
+  if (members == nullptr) return DataLoss("the attributes are not an object");
+  for (auto& [name, value] : *members) {
+    TDICT_RETURN_IF_ERROR(CheckAttributeValue(value));
+    // In any other order, building the list would take quadratic time.
+    if (!list.empty() && name <= list.back()->name)
+      return DataLoss("the attribute ", Quote(name), " is out of order");
+    PutAttribute(list, {std::move(name), std::move(value)});
+  }
+  return list;
+}
+
 }  // namespace tdict::internal

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <list>
 #include <memory>
 #include <mutex>
@@ -99,6 +100,40 @@ absl::StatusOr<std::shared_ptr<std::vector<int64_t>>> StartsOf(Dims lengths) {
   return starts;
 }
 
+// One for every cache, so that a fork can hold it. Nothing is opened or closed
+// under it.
+std::mutex& CacheMutex() {
+  static absl::NoDestructor<std::mutex> mutex;
+  [[maybe_unused]] static const int registered = pthread_atfork(
+      [] { mutex->lock(); }, [] { mutex->unlock(); }, [] { mutex->unlock(); });
+  return *mutex;
+}
+
+// Appends the starts of the episodes of `member`, whose first row is `offset`.
+absl::Status AppendEpisodes(const TensorDict& member, int64_t offset,
+                            std::vector<int64_t>& starts) {
+  TDICT_ASSIGN_OR_RETURN(const std::vector<int64_t> own,
+                         member.GetEpisodeStarts());
+  if (member.size(0) > 0) starts.push_back(offset);
+  for (const int64_t start : own) {
+    if (start > 0) starts.push_back(offset + start);
+  }
+  return absl::OkStatus();
+}
+
+// The boundaries of `members`, which `known` keeps once they have been found.
+absl::StatusOr<Boundaries> FindBoundaries(const ConcatMembers& members,
+                                          std::optional<Boundaries>& known) {
+  if (const std::scoped_lock lock(CacheMutex()); known) return *known;
+  std::vector<int64_t> starts;
+  for (int64_t i = 0; i < members.count(); ++i) {
+    TDICT_ASSIGN_OR_RETURN(const TensorDict member, members.Get(i));
+    TDICT_RETURN_IF_ERROR(AppendEpisodes(member, members.start(i), starts));
+  }
+  const std::scoped_lock lock(CacheMutex());
+  return known.emplace(std::move(starts));
+}
+
 class Held final : public ConcatMembers {
  public:
   Held(Starts starts, std::vector<TensorDict> members)
@@ -119,6 +154,10 @@ class Held final : public ConcatMembers {
     return std::make_shared<Held>(starts(), std::move(derived));
   }
 
+  absl::StatusOr<Boundaries> GetBoundaries() const override {
+    return FindBoundaries(*this, boundaries_);
+  }
+
   absl::Span<const TensorDict> held() const override { return members_.get(); }
 
   absl::Status Flush() const override {
@@ -129,16 +168,8 @@ class Held final : public ConcatMembers {
 
  private:
   PinnedMembers members_;
+  mutable std::optional<Boundaries> boundaries_;
 };
-
-// One for every cache, so that a fork can hold it. Nothing is opened or closed
-// under it.
-std::mutex& CacheMutex() {
-  static absl::NoDestructor<std::mutex> mutex;
-  [[maybe_unused]] static const int registered = pthread_atfork(
-      [] { mutex->lock(); }, [] { mutex->unlock(); }, [] { mutex->unlock(); });
-  return *mutex;
-}
 
 std::string Label(absl::Span<const std::string> labels, int64_t member) {
   return member < std::ssize(labels) ? Printable(labels[member])
@@ -173,6 +204,26 @@ class Cache {
                           *length);
     return *std::move(dict);
   }
+
+  // Opens each member once, for its length and its boundaries.
+  absl::StatusOr<std::vector<int64_t>> Survey(int64_t count) {
+    std::vector<int64_t> lengths;
+    std::vector<int64_t> starts;
+    for (int64_t offset = 0; std::ssize(lengths) < count;) {
+      TDICT_ASSIGN_OR_RETURN(const TensorDict member,
+                             Get(std::ssize(lengths), std::nullopt));
+      lengths.push_back(member.size(0));
+      // StartsOf() refuses such lengths.
+      if (lengths.back() > std::numeric_limits<int64_t>::max() - offset) break;
+      TDICT_RETURN_IF_ERROR(AppendEpisodes(member, offset, starts));
+      offset += lengths.back();
+    }
+    boundaries_.emplace(std::move(starts));
+    return lengths;
+  }
+
+  // Guarded by CacheMutex().
+  std::optional<Boundaries>& boundaries() { return boundaries_; }
 
   // The first member takes one place for good.
   int64_t most_open() const { return max_open_ - 1; }
@@ -214,6 +265,7 @@ class Cache {
   int64_t max_open_;
   std::vector<std::string> labels_;
 
+  std::optional<Boundaries> boundaries_;
   Recent recent_;
   absl::flat_hash_map<int64_t, Recent::iterator> places_;
 };
@@ -240,6 +292,10 @@ class Opened final : public ConcatMembers {
     std::vector<Derivation> derivations = derivations_;
     derivations.push_back(std::move(derive));
     return std::make_shared<Opened>(starts(), cache_, std::move(derivations));
+  }
+
+  absl::StatusOr<Boundaries> GetBoundaries() const override {
+    return FindBoundaries(Opened(starts(), cache_, {}), cache_->boundaries());
   }
 
   int64_t most_open() const override { return cache_->most_open(); }
@@ -308,10 +364,8 @@ absl::StatusOr<ConcatMembers::Pointer> ConcatMembers::OnDemand(
   TDICT_RETURN_IF_ERROR(Annotate(CheckAlike(first, first), Label(labels, 0)));
   auto cache = std::make_shared<Cache>(std::move(open), first, max_open,
                                        std::move(labels));
-  while (std::ssize(lengths) < count) {
-    TDICT_ASSIGN_OR_RETURN(const TensorDict member,
-                           cache->Get(std::ssize(lengths), std::nullopt));
-    lengths.push_back(member.batch_size()[0]);
+  if (lengths.empty()) {
+    TDICT_ASSIGN_OR_RETURN(lengths, cache->Survey(count));
   }
   TDICT_ASSIGN_OR_RETURN(Starts starts, StartsOf(lengths));
   return std::make_shared<Opened>(std::move(starts), std::move(cache),

@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tdict/tensordict/internal/boundaries.h"
 #include "tdict/tensordict/tensordict.h"
 
 namespace tdict::internal {
@@ -51,6 +52,10 @@ class ConcatMembers {
   int64_t MemberAt(int64_t row) const;
 
   virtual absl::StatusOr<TensorDict> Get(int64_t member) const = 0;
+  // An episode starts with each member, and wherever a member records one.
+  // They are found by the first call.
+  virtual absl::StatusOr<Boundaries> GetBoundaries() const = 0;
+
   // What `derive` makes of each member, which keeps its length.
   virtual absl::StatusOr<Pointer> Map(Derivation derive) const = 0;
   // Empty if they are opened on demand.

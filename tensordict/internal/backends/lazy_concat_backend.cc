@@ -76,8 +76,11 @@ absl::StatusOr<TensorDict> LazyConcatBackend::Derive(
     ConcatMembers::Derivation derive) const {
   TDICT_ASSIGN_OR_RETURN(ConcatMembers::Pointer derived,
                          members().Map(std::move(derive)));
-  return Make({.members = std::move(derived), .starts = joined_.starts},
-              window_);
+  TDICT_ASSIGN_OR_RETURN(
+      TensorDict dict,
+      Make({.members = std::move(derived), .starts = joined_.starts}, window_));
+  PassOn(Window(), dict.backend());
+  return dict;
 }
 
 std::vector<int64_t> LazyConcatBackend::Starts() const {
@@ -147,6 +150,21 @@ absl::StatusOr<TensorDict> LazyConcatBackend::ViewOfRun(const Run& run) const {
   window.axes[axis_].size = run.size;
   TDICT_ASSIGN_OR_RETURN(const TensorDict member, Member(run.member));
   return Annotate(member.backend().View(window), "member ", run.member);
+}
+
+absl::StatusOr<Attributes> LazyConcatBackend::GetAttributes(Owner owner) const {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict first, members().Get(0));
+  return first.backend().GetAttributes(owner);
+}
+
+absl::StatusOr<AttributeTable> LazyConcatBackend::AllAttributes() const {
+  TDICT_ASSIGN_OR_RETURN(const TensorDict first, members().Get(0));
+  return first.backend().AllAttributes();
+}
+
+absl::StatusOr<Boundaries> LazyConcatBackend::StoredBoundaries() const {
+  TDICT_ASSIGN_OR_RETURN(const Boundaries all, members().GetBoundaries());
+  return all.View(window_);
 }
 
 absl::StatusOr<std::vector<std::string>> LazyConcatBackend::Keys() const {
@@ -277,8 +295,10 @@ void LazyConcatBackend::OnSetLocked(bool locked) {
 absl::StatusOr<TensorDict> LazyConcatBackend::View(const Window& window) const {
   Window both = window_.Then(window);
   if (both.AxisOf(0) >= 0) {
-    return TensorDict(std::make_shared<LazyConcatBackend>(
-        joined_, std::move(both), ViewNames(names(), window), is_locked()));
+    auto view = std::make_shared<LazyConcatBackend>(
+        joined_, std::move(both), ViewNames(names(), window), is_locked());
+    PassOn(window, *view);
+    return TensorDict(std::move(view));
   }
   const int64_t at = members().MemberAt(both.origin[0]);
   both.origin[0] -= members().start(at);

@@ -57,6 +57,8 @@ class LazyConcatBackend final : public Backend {
   const ConcatMembers& members() const { return *joined_.members; }
   bool is_whole() const { return window_.IsWhole(joined_.batch_size); }
 
+  absl::StatusOr<Attributes> GetAttributes(Owner owner) const override;
+  absl::StatusOr<AttributeTable> AllAttributes() const override;
   absl::StatusOr<std::vector<std::string>> Keys() const override;
   absl::StatusOr<EntryInfo> Describe(std::string_view name) const override;
   absl::StatusOr<Entry> Get(std::string_view name) const override;
@@ -99,6 +101,7 @@ class LazyConcatBackend final : public Backend {
   absl::Status OnChangeShape(const Shape& new_batch_size,
                              const DimNames& new_names, Phase phase) override;
   void OnSetLocked(bool locked) override;
+  absl::StatusOr<Boundaries> StoredBoundaries() const override;
 
   // Works out `joined.batch_size`.
   static absl::StatusOr<TensorDict> Make(Joined joined, const Window& window);

@@ -11,6 +11,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/internal/window.h"
@@ -25,23 +26,27 @@
 namespace tdict::internal {
 namespace {
 
-// `leaf` is a dense or nested tensor.
-absl::StatusOr<Entry> Converted(const Entry& leaf, DType dtype) {
-  if (const auto* tensor = leaf.As<Tensor>()) return tensor->To(dtype);
-  if (const auto* nested = leaf.As<NestedTensor>()) return nested->To(dtype);
-  return Precondition("a tensor has become ", KindName(leaf.kind()),
-                      " since it was cast");
+std::shared_ptr<const Conversion> CastTo(DType dtype) {
+  return std::make_shared<Conversion>(Conversion{
+      .describe =
+          [dtype](EntryInfo info) {
+            info.dtype = dtype;
+            return info;
+          },
+      .apply = [dtype](const Entry& leaf) -> absl::StatusOr<Entry> {
+        if (const auto* tensor = leaf.As<Tensor>()) return tensor->To(dtype);
+        if (const auto* nested = leaf.As<NestedTensor>())
+          return nested->To(dtype);
+        return Precondition("a tensor has become ", KindName(leaf.kind()),
+                            " since it was cast");
+      }});
 }
 
 // Entries that each lie in a dict of their own, whose batch size starts with
 // this one's.
 class Projected final : public Backend {
  public:
-  struct Part {
-    std::string name;
-    TensorDict holder;
-    std::optional<DType> dtype;
-  };
+  using Part = ProjectedEntry;
 
   Projected(Shape its_batch_size, DimNames its_names, std::vector<Part> parts,
             bool locked = false)
@@ -58,15 +63,15 @@ class Projected final : public Backend {
   absl::StatusOr<EntryInfo> Describe(std::string_view name) const override {
     TDICT_ASSIGN_OR_RETURN(const Part* part, Find(name));
     TDICT_ASSIGN_OR_RETURN(EntryInfo info, part->holder.Describe(name));
-    info.dtype = part->dtype.value_or(info.dtype);
-    return info;
+    return part->conversion ? part->conversion->describe(std::move(info))
+                            : info;
   }
 
   absl::StatusOr<Entry> Get(std::string_view name) const override {
     TDICT_ASSIGN_OR_RETURN(const Part* part, Find(name));
     TDICT_ASSIGN_OR_RETURN(Entry entry, part->holder.Get(name));
-    if (part->dtype) {
-      TDICT_ASSIGN_OR_RETURN(entry, Converted(entry, *part->dtype));
+    if (part->conversion) {
+      TDICT_ASSIGN_OR_RETURN(entry, part->conversion->apply(entry));
     }
     return ReadOnlyEntry(entry);
   }
@@ -74,11 +79,13 @@ class Projected final : public Backend {
   absl::StatusOr<TensorDict> View(const Window& window) const override {
     std::vector<Part> parts = parts_;
     for (Part& part : parts) {
-      TDICT_ASSIGN_OR_RETURN(part.holder, part.holder.backend().View(window));
+      TDICT_RETURN_IF_ERROR(Narrow(window, part));
     }
-    return TensorDict(std::make_shared<Projected>(
+    auto view = std::make_shared<Projected>(
         window.Extended(batch_size()).shape(), ViewNames(names(), window),
-        std::move(parts), is_locked()));
+        std::move(parts), is_locked());
+    PassOn(window, *view);
+    return TensorDict(std::move(view));
   }
 
   absl::StatusOr<TensorDict> Isolate(std::string_view name) const override {
@@ -86,9 +93,9 @@ class Projected final : public Backend {
     TDICT_ASSIGN_OR_RETURN(TensorDict isolated,
                            part->holder.backend().Isolate(name));
 
-    return TensorDict(std::make_shared<Projected>(
-        isolated.batch_size(), DimNames(),
-        std::vector<Part>{{part->name, isolated, part->dtype}}));
+    TDICT_ASSIGN_OR_RETURN(EntryInfo info, Describe(name));
+    return Assemble(std::move(info.shape),
+                    {{part->name, std::move(isolated), part->conversion}}, {});
   }
 
   absl::StatusOr<TensorDict> Filtered(const KeyFilter& filter) const override {
@@ -97,10 +104,12 @@ class Projected final : public Backend {
       if (filter.Find(part.name) == nullptr) continue;
       TDICT_ASSIGN_OR_RETURN(TensorDict holder,
                              part.holder.backend().Filtered(filter));
-      kept.push_back({part.name, std::move(holder), part.dtype});
+      kept.push_back({part.name, std::move(holder), part.conversion});
     }
-    return TensorDict(
-        std::make_shared<Projected>(batch_size(), names(), std::move(kept)));
+    auto view =
+        std::make_shared<Projected>(batch_size(), names(), std::move(kept));
+    PassOn(Window(), *view);
+    return TensorDict(std::move(view));
   }
 
   absl::StatusOr<TensorDict> Gather(const Rows& rows) const override {
@@ -108,10 +117,20 @@ class Projected final : public Backend {
     for (Part& part : parts) {
       TDICT_ASSIGN_OR_RETURN(part.holder, part.holder.backend().Gather(rows));
     }
-    return TensorDict(std::make_shared<Projected>(
-                          WithSize(batch_size(), rows.dim(), rows.size()),
-                          names(), std::move(parts)))
-        .Materialize();
+    auto gathered = std::make_shared<Projected>(
+        WithSize(batch_size(), rows.dim(), rows.size()), names(),
+        std::move(parts));
+    gathered->SetAttributes(attributes());
+    return TensorDict(std::move(gathered)).Materialize();
+  }
+
+  absl::Status PlaceLeaf(std::string_view name, const Rows& rows,
+                         absl::Span<const int64_t> places,
+                         const Tensor& out) const override {
+    TDICT_ASSIGN_OR_RETURN(const Part* part, Find(name));
+    return part->conversion
+               ? Backend::PlaceLeaf(name, rows, places, out)
+               : part->holder.backend().PlaceLeaf(name, rows, places, out);
   }
 
   void ListPages(const Rows& rows, PageList& pages) const override {
@@ -119,6 +138,11 @@ class Projected final : public Backend {
       part.holder.backend().ListPages(rows, pages);
   }
 
+  absl::Status ChangeAttribute(Owner /*owner*/, std::string_view /*name*/,
+                               const Attribute* /*attribute*/,
+                               Phase /*phase*/) override {
+    return ReadOnly();
+  }
   absl::Status Set(std::string_view /*name*/, Entry /*entry*/,
                    Phase /*phase*/) override {
     return ReadOnly();
@@ -158,9 +182,36 @@ class Projected final : public Backend {
     }
   }
 
+  // Makes `part` what `window` shows of it.
+  absl::Status Narrow(const Window& window, Part& part) const {
+    if (part.conversion == nullptr || !part.conversion->needs_rows ||
+        (window.AxisOf(0) == 0 && window.axes.size() == 1)) {
+      TDICT_ASSIGN_OR_RETURN(part.holder, part.holder.backend().View(window));
+      return absl::OkStatus();
+    }
+    Window rest = window.Extended(batch_size());
+    Window rows = Window::Narrow(batch_size(), 0, rest.origin[0], 1);
+    if (const int axis = rest.AxisOf(0); axis >= 0) {
+      rows.axes[0] = rest.axes[axis];
+      rest.axes[axis].step = 1;
+    }
+    rest.origin[0] = 0;
+    TDICT_ASSIGN_OR_RETURN(const TensorDict view,
+                           part.holder.backend().View(rows));
+    TDICT_ASSIGN_OR_RETURN(Entry entry, view.Get(part.name));
+    TDICT_ASSIGN_OR_RETURN(entry, part.conversion->apply(entry));
+    TDICT_ASSIGN_OR_RETURN(
+        const TensorDict read,
+        TensorDict::Create(rows.shape(), {{part.name, entry}}));
+    TDICT_ASSIGN_OR_RETURN(part.holder, read.backend().View(rest));
+    part.conversion = nullptr;
+    return absl::OkStatus();
+  }
+
   static absl::Status ReadOnly() {
     return Precondition(
-        "a lazy cast is read-only; Clone() gives a writable copy");
+        "a lazy cast or an episode is read-only; Clone() gives a writable "
+        "copy");
   }
 
   absl::StatusOr<const Part*> Find(std::string_view name) const {
@@ -219,17 +270,26 @@ absl::StatusOr<TensorDict> ProjectAt(const TensorDict& dict, const Key& prefix,
     const DType dtype = numeric && projection.cast
                             ? projection.cast(key, info.dtype)
                             : info.dtype;
-    parts.push_back(
-        {name, std::move(holder),
-         dtype != info.dtype ? std::optional(dtype) : std::nullopt});
+    parts.push_back({name, std::move(holder),
+                     dtype != info.dtype ? CastTo(dtype) : nullptr});
   }
   for (const auto& [name, holder] : projection.added)
-    parts.push_back({name, holder, std::nullopt});
-  return TensorDict(std::make_shared<Projected>(
-      batch_size, dict.backend().names(), std::move(parts)));
+    parts.push_back({name, holder});
+  auto projected = std::make_shared<Projected>(
+      batch_size, dict.backend().names(), std::move(parts));
+  TDICT_RETURN_IF_ERROR(projected->InheritFrom(dict.backend()));
+  return TensorDict(std::move(projected));
 }
 
 }  // namespace
+
+TensorDict Assemble(Shape batch_size, std::vector<ProjectedEntry> entries,
+                    AttributeTable attributes) {
+  auto dict = std::make_shared<Projected>(std::move(batch_size), DimNames(),
+                                          std::move(entries));
+  dict->SetAttributes(std::move(attributes));
+  return TensorDict(std::move(dict));
+}
 
 absl::StatusOr<TensorDict> Project(const TensorDict& dict,
                                    const Projection& projection) {

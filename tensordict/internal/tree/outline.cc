@@ -56,7 +56,7 @@ absl::Status OutlineDict(const TensorDict& dict, Stacks stacks, int depth,
   } else if (const MemoryBackend* memory = MemoryBackend::Of(dict)) {
     node.children.reserve(memory->size());
   }
-  return ForEachChild(
+  TDICT_RETURN_IF_ERROR(ForEachChild(
       dict, stacks,
       [&](const std::string& name, const Entry& entry) {
         Node& child = node.children.emplace_back();
@@ -72,7 +72,16 @@ absl::Status OutlineDict(const TensorDict& dict, Stacks stacks, int depth,
         child.name = name;
         child.array = std::move(array);
         return absl::OkStatus();
-      });
+      }));
+  if (node.kind == Node::Kind::kStack) return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(node.episode_starts, dict.GetEpisodeStarts());
+  TDICT_ASSIGN_OR_RETURN(const AttributeTable table, backend.AllAttributes());
+  if (table.empty()) return absl::OkStatus();
+  node.attributes = table.Of(kDictItself);
+  for (Node& child : node.children) {
+    if (!child.is_branch()) child.attributes = table.Of(child.name);
+  }
+  return absl::OkStatus();
 }
 
 absl::Status Visit(

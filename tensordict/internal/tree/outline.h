@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tdict/tensordict/internal/attributes.h"
 #include "tdict/tensordict/internal/tree/array.h"
 #include "tdict/tensordict/internal/tree/walk.h"
 #include "tdict/tensordict/tensordict.h"
@@ -44,6 +45,10 @@ struct Node {
 
   Array array;                // Of a tensor.
   std::optional<Entry> leaf;  // Of any other leaf.
+
+  // A stack has neither: its members have their own.
+  Attributes attributes;
+  std::vector<int64_t> episode_starts;
 };
 
 // The tree of `dict`. Reads no dense leaf, but does read the other leaves of a

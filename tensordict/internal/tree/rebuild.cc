@@ -79,7 +79,14 @@ absl::StatusOr<TensorDict> RebuildDict(Node& node, int depth) {
     memory.Put(child.name, *std::move(entry));
     if (memory.size() == before)
       return Invalid("the key ", Quote(child.name), " repeats");
+    if (!child.is_branch() && !child.attributes.empty())
+      memory.PutAttributes(child.name, std::move(child.attributes));
   }
+  memory.PutAttributes(kDictItself, std::move(node.attributes));
+  TDICT_RETURN_IF_ERROR(
+      CheckEpisodeStarts(node.episode_starts, node.batch_size));
+  if (!node.episode_starts.empty())
+    memory.SetBoundaries(Boundaries(std::move(node.episode_starts)));
   return dict;
 }
 

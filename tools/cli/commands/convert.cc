@@ -15,6 +15,7 @@
 #include "tdict/io/internal/formats.h"
 #include "tdict/io/io.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tools/cli/lost_attributes.h"
 #include "tdict/tools/cli/notation.h"
 #include "tdict/tools/cli/progress.h"
 #include "tdict/tools/cli/selection.h"
@@ -70,6 +71,9 @@ absl::StatusOr<Verdict> Convert(const Arguments& arguments) {
   }
   TDICT_ASSIGN_OR_RETURN(TensorDict dict, SelectWithProgress(arguments));
 
+  // Whatever keeps these from being listed, the save reports better.
+  const std::vector<std::string> losses =
+      ListLosses(dict, format).value_or(std::vector<std::string>());
   absl::Status status = SaveWithProgress(dict, target, format, options);
   if (absl::IsInvalidArgument(status) || absl::IsUnimplemented(status)) {
     TDICT_ASSIGN_OR_RETURN(const std::vector<Unsupported> unsupported,
@@ -92,6 +96,7 @@ absl::StatusOr<Verdict> Convert(const Arguments& arguments) {
     return internal::AlreadyExists(target.native(),
                                    " already exists; --overwrite replaces it");
   TDICT_RETURN_IF_ERROR(status);
+  for (const std::string& loss : losses) Complain("warning: " + loss);
   return Verdict::kGood;
 }
 
@@ -117,12 +122,19 @@ Command ConvertCommand() {
        {"skip-unsupported", "",
         "leave out what DST cannot hold, in place of failing"},
        {"episode-key", "NAME",
-        "where a join puts each row's source number; by default episode"}},
+        "where a join puts each row's source number; by default episode"},
+       {"episodes", "PATTERN",
+        "join the groups of SRC, or its files, that match, such as 'data/*'"},
+       {"only", "KEY",
+        "with --episodes, take those that the leaf at KEY lists"},
+       {"steps", "KEY",
+        "with --episodes, a leaf that has one row for each step"}},
       R"(The extension of DST picks the format: .mmap, .tdz, .h5, .safetensors, .npz, .npy,
 or none for a memmap directory. DST appears whole or not at all. Several sources
-are joined along their first dimension, in the order given.
+are joined along their first dimension, in the order given. With --episodes, DST
+gets the children steps, episodes (a row for each) and other (the rest of SRC).
 
-  tdict convert demos.hdf5 demos
+  tdict convert demos.hdf5 demos --episodes 'data/*' --only mask/train
   tdict convert --cast float16 --rows :1000 --exclude next/pixels runs/replay small.tdz
   tdict convert episodes/*.h5 all.mmap
 )",

@@ -45,6 +45,9 @@ class Differ {
   absl::Status Compare(const Place& a, const Place& b, const Key& key) {
     TDICT_ASSIGN_OR_RETURN(const EntryInfo first, a.Describe());
     TDICT_ASSIGN_OR_RETURN(const EntryInfo second, b.Describe());
+    if (first.kind != EntryKind::kDict && second.kind != EntryKind::kDict)
+      TDICT_RETURN_IF_ERROR(
+          CompareAttributes(a.parent, a.name, b.parent, b.name, key));
     const bool dense = first.kind == EntryKind::kTensor;
     if (first.kind != second.kind ||
         (first.dtype != second.dtype && !arguments_.Has("any-dtype")) ||
@@ -89,6 +92,8 @@ class Differ {
     // Only its members show the keys that a lazy stack has in some of them.
     if (const std::optional<int> dim = StackDim(a) ? StackDim(a) : StackDim(b))
       return CompareMembers(a, b, *dim, key);
+    TDICT_RETURN_IF_ERROR(CompareAttributes(a, {}, b, {}, key));
+    TDICT_RETURN_IF_ERROR(CompareEpisodes(a, b, key));
 
     TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> in_a,
                            a.backend().Keys());
@@ -102,6 +107,44 @@ class Differ {
       if (!a.Contains(name)) TDICT_RETURN_IF_ERROR(OnlyIn(1, key.Child(name)));
     }
     return absl::OkStatus();
+  }
+
+  absl::Status CompareAttributes(const TensorDict& a, const Key& in_a,
+                                 const TensorDict& b, const Key& in_b,
+                                 const Key& key) {
+    if (!arguments_.Has("attrs")) return absl::OkStatus();
+    std::array<internal::Attributes, 2> lists;
+    TDICT_ASSIGN_OR_RETURN(lists[0], internal::AttributesAt(a, in_a));
+    TDICT_ASSIGN_OR_RETURN(lists[1], internal::AttributesAt(b, in_b));
+    for (size_t side = 0; side < lists.size(); ++side) {
+      for (const auto& own : lists[side]) {
+        const internal::Attribute* other =
+            internal::FindAttribute(lists[1 - side], own->name);
+        const std::string label = "attribute " + internal::Quote(own->name);
+        if (other == nullptr) {
+          TDICT_RETURN_IF_ERROR(
+              Note(key, label, " only in ",
+                   internal::Printable(arguments_.Operand(side))));
+        } else if (side == 0 && (own->is_opaque || other->is_opaque)) {
+          TDICT_RETURN_IF_ERROR(Note(key, label, " cannot be compared"));
+        } else if (side == 0 && own->value != other->value) {
+          TDICT_RETURN_IF_ERROR(
+              Note(key, label, " is ", own->value, " against ", other->value));
+        }
+      }
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CompareEpisodes(const TensorDict& a, const TensorDict& b,
+                               const Key& key) {
+    if (!arguments_.Has("attrs")) return absl::OkStatus();
+    TDICT_ASSIGN_OR_RETURN(const std::vector<int64_t> x, a.GetEpisodeStarts());
+    TDICT_ASSIGN_OR_RETURN(const std::vector<int64_t> y, b.GetEpisodeStarts());
+    if (x == y) return absl::OkStatus();
+    return Note(key, "episodes start at ",
+                Value(Value::List(x.begin(), x.end())), " against ",
+                Value(Value::List(y.begin(), y.end())));
   }
 
   absl::Status OnlyIn(size_t side, const Key& key) {
@@ -228,7 +271,8 @@ Command DiffCommand() {
       3,
       {{"atol", "X", "the absolute tolerance; by default 0"},
        {"rtol", "X", "the relative tolerance; by default 0"},
-       {"any-dtype", "", "compare the values of leaves whose dtypes differ"}},
+       {"any-dtype", "", "compare the values of leaves whose dtypes differ"},
+       {"attrs", "", "compare the attributes and episode boundaries too"}},
       R"(Prints a line for each difference, and nothing if there is none. Elements are
 equal if |a - b| <= atol + rtol * |b|, or both are NaN. Key order does not count.
 

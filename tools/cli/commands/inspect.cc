@@ -2,11 +2,14 @@
 
 #include <cstdint>
 #include <limits>
+#include <optional>
 #include <string>
 
 #include "absl/status/statusor.h"
+#include "tdict/io/internal/deflation.h"
 #include "tdict/io/io.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tools/cli/notation.h"
 #include "tdict/tools/cli/output/listing.h"
 #include "tdict/tools/cli/output/manifest.h"
 #include "tdict/tools/cli/output/tree.h"
@@ -33,8 +36,18 @@ absl::StatusOr<std::string> List(const Arguments& arguments) {
   const int64_t total = checksums ? DenseBytes(place) : 0;
   int64_t done = 0;
   const Listing listing{
-      FormatName(format), checksums, depth,
-      [&](int64_t bytes) { bar.Report(done += bytes, total).IgnoreError(); }};
+      .format = FormatName(format),
+      .checksums = checksums,
+      .depth = depth,
+      .on_read =
+          [&](int64_t bytes) {
+            bar.Report(done += bytes, total).IgnoreError();
+          },
+      .attributes = arguments.Has("attrs"),
+      .fold = !checksums && !arguments.Has("all"),
+      .whole_file = ParseKey(arguments.Operand(1)).empty()
+                        ? internal::FindDeflation(arguments.Path(0), format)
+                        : std::nullopt};
   if (arguments.Has("json")) return Manifest(place, listing);
   return Tree(
       place,
@@ -51,20 +64,24 @@ absl::StatusOr<Verdict> Inspect(const Arguments& arguments) {
 }  // namespace
 
 Command InspectCommand() {
-  return {"inspect",
-          "List the keys, dtypes, shapes and sizes.",
-          "PATH [KEY]",
-          1,
-          2,
-          {{"json", "", "print one JSON object in place of the tree"},
-           {"checksum", "", "read every tensor, and give its CRC-32"},
-           {"depth", "N", "list only N levels of entries"}},
-          R"(With a KEY, lists only what is at and below it.
+  return {
+      "inspect",
+      "List the keys, dtypes, shapes and sizes.",
+      "PATH [KEY]",
+      1,
+      2,
+      {{"json", "", "print one JSON object in place of the tree"},
+       {"checksum", "", "read every tensor, and give its CRC-32"},
+       {"depth", "N", "list only N levels of entries"},
+       {"attrs", "", "list the attributes too"},
+       {"all", "", "list each of many dicts that are alike"}},
+      R"(With a KEY, lists only what is at and below it. Four or more dicts that are
+alike, such as episodes, are listed as one.
 
   tdict inspect runs/replay
   tdict inspect --depth 1 demos.hdf5 data/demo_0
 )",
-          Inspect};
+      Inspect};
 }
 
 }  // namespace tdict::cli

@@ -3,7 +3,10 @@
 
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string_view>
+
+#include "tdict/persistent/internal/hdf5/dict/h5_inspection.h"
 
 namespace tdict::cli {
 
@@ -15,6 +18,11 @@ struct Listing {
   int64_t depth = 0;
   // Told of each run of bytes that is read for a checksum.
   std::function<void(int64_t)> on_read;
+  bool attributes = false;
+  // Whether the tree shows siblings that are alike as one.
+  bool fold = true;
+  // Of a zip file whose members are deflated.
+  std::optional<internal::Compressed> whole_file;
 };
 
 }  // namespace tdict::cli

@@ -1,6 +1,5 @@
 #include "tdict/tools/cli/output/manifest.h"
 
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -13,32 +12,34 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "libdeflate.h"
+#include "tdict/persistent/internal/hdf5/dict/h5_inspection.h"
 #include "tdict/serialization/internal/common/json.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/lazy_stack.h"
+#include "tdict/tools/cli/output/strict_json.h"
 
 namespace tdict::cli {
 namespace {
 
 using internal::JsonWriter;
 
-// Strict JSON has no NaN or infinity, and `jq` must be able to read the output.
-Value Finite(Value value) {
-  if (const auto* number = value.As<double>();
-      number != nullptr && !std::isfinite(*number))
-    return Scalar(*number).ToString();
-  if (auto* list = value.As<Value::List>()) {
-    for (Value& item : *list) item = Finite(std::move(item));
-  }
-  if (auto* object = value.As<Value::Object>()) {
-    for (auto& [name, member] : *object) member = Finite(std::move(member));
-  }
-  return value;
-}
-
 absl::Status WriteDict(const TensorDict& dict, const Listing& listing,
                        int64_t depth, JsonWriter& json);
+
+void WriteCompression(const std::optional<internal::Compressed>& compressed,
+                      JsonWriter& json) {
+  if (!compressed) return;
+  json.Name("compression").String(compressed->filters);
+  json.Name("stored_bytes").Integer(compressed->stored_bytes);
+}
+
+absl::Status WriteAttributes(const TensorDict& dict, const Key& key,
+                             JsonWriter& json) {
+  TDICT_ASSIGN_OR_RETURN(Value::Object attributes, dict.GetAttributes(key));
+  json.Name("attributes").Any(Finite(std::move(attributes)));
+  return absl::OkStatus();
+}
 
 absl::Status WriteLeaf(const TensorDict& parent, const std::string& name,
                        const EntryInfo& info, const Listing& listing,
@@ -91,6 +92,9 @@ absl::Status WriteEntry(const TensorDict& parent, const std::string& name,
   }
   TDICT_RETURN_IF_ERROR(
       WriteLeaf(parent, name, info, listing, json.BeginObject()));
+  WriteCompression(internal::FindH5Compression(parent, name), json);
+  if (listing.attributes)
+    TDICT_RETURN_IF_ERROR(WriteAttributes(parent, name, json));
   json.EndObject();
   return absl::OkStatus();
 }
@@ -106,6 +110,12 @@ absl::Status WriteDict(const TensorDict& dict, const Listing& listing,
   if (const DimNames names = dict.names(); names != DimNames(names.size()))
     json.Name("names").Names(names, names.size());
   if (stack_dim) json.Name("stack_dim").Integer(*stack_dim);
+  if (listing.attributes && !stack_dim) {
+    TDICT_RETURN_IF_ERROR(WriteAttributes(dict, {}, json));
+    TDICT_ASSIGN_OR_RETURN(const std::vector<int64_t> starts,
+                           dict.GetEpisodeStarts());
+    json.Name("episode_starts").Integers(starts);
+  }
   if (depth == listing.depth) {
     json.EndObject();
     return absl::OkStatus();
@@ -128,22 +138,6 @@ absl::Status WriteDict(const TensorDict& dict, const Listing& listing,
   return absl::OkStatus();
 }
 
-// JSON escapes the C0 codes. A terminal also obeys DEL and the C1 codes.
-std::string EscapeControlCodes(std::string_view json) {
-  std::string safe;
-  for (size_t i = 0; i < json.size(); ++i) {
-    const bool c1 =
-        json[i] == '\xc2' && static_cast<uint8_t>(json[i + 1]) < 0xa0;
-    if (c1) ++i;
-    c1 || json[i] == '\x7f'
-        ? absl::StrAppend(
-              &safe, "\\u",
-              absl::Hex(static_cast<uint8_t>(json[i]), absl::kZeroPad4))
-        : safe.push_back(json[i]);
-  }
-  return safe;
-}
-
 }  // namespace
 
 absl::StatusOr<uint32_t> LeafCrc32(const Place& leaf, const Listing& listing) {
@@ -161,8 +155,8 @@ absl::StatusOr<std::string> Manifest(const Place& root,
   JsonWriter json;
   json.BeginObject().Name("format").String(listing.format).Name("root");
   TDICT_RETURN_IF_ERROR(WriteEntry(root.parent, root.name, listing, 0, json));
-  TDICT_ASSIGN_OR_RETURN(const std::string text, json.EndObject().Finish());
-  return EscapeControlCodes(text) + "\n";
+  WriteCompression(listing.whole_file, json);
+  return FinishLine(json.EndObject());
 }
 
 }  // namespace tdict::cli

@@ -6,174 +6,197 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
 #include "tdict/base/internal/text.h"
+#include "tdict/persistent/internal/hdf5/dict/h5_inspection.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/backend.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tools/cli/output/manifest.h"
-#include "tdict/tools/cli/progress.h"
+#include "tdict/tools/cli/output/rows.h"
 
 namespace tdict::cli {
 namespace {
 
 using internal::Printable;
 
-struct Row {
-  std::string name;
-  std::string type;
-  std::optional<double> bytes;
-  std::string note;
-};
+// The most characters of a value that are shown.
+constexpr size_t kValueLength = 60;
 
-// Counts characters, not the bytes that continue one.
-size_t Width(std::string_view text) {
-  return std::count_if(text.begin(), text.end(),
-                       [](char c) { return (c & 0xc0) != 0x80; });
+void AddNote(std::string_view note, Row& row) {
+  absl::StrAppend(&row.note, row.note.empty() ? "" : ", ", note);
 }
 
-class Table {
- public:
-  explicit Table(const Listing& listing) : listing_(listing) {}
+void NoteCompression(const std::optional<internal::Compressed>& compressed,
+                     Row& row) {
+  if (!compressed) return;
+  AddNote(compressed->filters, row);
+  row.stored_bytes = static_cast<double>(compressed->stored_bytes);
+}
 
-  // These two return the bytes of the tensors that they list.
-  absl::StatusOr<double> AddDict(const TensorDict& dict, std::string name,
-                                 const std::string& indent) {
+absl::Status NoteEpisodes(const TensorDict& dict, Row& row) {
+  TDICT_ASSIGN_OR_RETURN(std::vector<int64_t> starts, dict.GetEpisodeStarts());
+  std::erase(starts, 0);
+  if (!starts.empty())
+    AddNote(absl::StrCat(starts.size() + 1, " episodes"), row);
+  return absl::OkStatus();
+}
+
+// Gives the dict `row` the sizes of its children.
+void AddUp(Row& row) {
+  double stored = 0;
+  row.bytes = 0;
+  for (const Row& child : row.children) {
+    *row.bytes += child.bytes.value_or(0);
+    stored += child.stored_bytes.value_or(child.bytes.value_or(0));
+  }
+  if (std::ranges::any_of(row.children, [](const Row& child) {
+        return child.stored_bytes.has_value();
+      }))
+    row.stored_bytes = stored;
+}
+
+// Each method takes the level of its entry, which is 0 for the root. What lies
+// too deep to be listed still counts in the sizes.
+class Lister {
+ public:
+  explicit Lister(const Listing& listing) : listing_(listing) {}
+
+  absl::Status AddEntry(const Place& place, int64_t level, Row& row) const {
+    TDICT_ASSIGN_OR_RETURN(const EntryInfo info, place.Describe());
+    if (info.kind == EntryKind::kDict) {
+      TDICT_ASSIGN_OR_RETURN(const TensorDict child,
+                             place.parent.GetDict(place.name));
+      TDICT_RETURN_IF_ERROR(AddDict(child, level, row));
+      // Below the first dict that has rows, the episodes are the same.
+      return level == 0 || place.parent.rank() == 0 ? NoteEpisodes(child, row)
+                                                    : absl::OkStatus();
+    }
+    TDICT_RETURN_IF_ERROR(DescribeLeaf(place, info, level, row));
+    if (listing_.checksums && row.bytes && IsListed(level)) {
+      TDICT_ASSIGN_OR_RETURN(const uint32_t crc, LeafCrc32(place, listing_));
+      row.note = absl::StrFormat("crc32 %08x", crc);
+    }
+    NoteCompression(internal::FindH5Compression(place.parent, place.name), row);
+    return AddAttributes(place.parent, place.name, level, row);
+  }
+
+ private:
+  bool IsListed(int64_t level) const { return level <= listing_.depth; }
+
+  absl::Status AddAttributes(const TensorDict& dict, const Key& key,
+                             int64_t level, Row& row) const {
+    if (!listing_.attributes || !IsListed(level)) return absl::OkStatus();
+    TDICT_ASSIGN_OR_RETURN(const internal::Attributes attributes,
+                           internal::AttributesAt(dict, key));
+    for (const auto& attribute : attributes) {
+      row.children.push_back(
+          {.name = "@" + Printable(attribute->name),
+           .note = attribute->is_opaque
+                       ? "opaque"
+                       : attribute->value.ToString(kValueLength)});
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddDict(const TensorDict& dict, int64_t level, Row& row) const {
     const std::optional<int> stack_dim = StackDim(dict);
-    const size_t row = rows_.size();
-    rows_.push_back(
-        {std::move(name), absl::StrCat(stack_dim ? "stack" : "dict",
-                                       ShapeToString(dict.batch_size()))});
+    row.type = absl::StrCat(stack_dim ? "stack" : "dict",
+                            ShapeToString(dict.batch_size()));
     if (const DimNames names = dict.names(); names != DimNames(names.size())) {
-      rows_[row].note =
+      row.note =
           "names: " +
           absl::StrJoin(names, ", ", [](std::string* text, const auto& one) {
             *text += Printable(one.value_or("-"));
           });
     }
-    double total = 0;
-    if (stack_dim) {
-      TDICT_ASSIGN_OR_RETURN(const std::vector<TensorDict> members,
-                             dict.Unbind(*stack_dim));
-      for (size_t i = 0; i < members.size(); ++i) {
-        TDICT_ASSIGN_OR_RETURN(
-            const double bytes,
-            AddDict(members[i], absl::StrCat(indent, i), indent + "  "));
-        total += bytes;
-      }
-    } else {
-      TDICT_ASSIGN_OR_RETURN(const std::vector<Key> keys, dict.Keys());
-      for (const Key& key : keys) {
-        TDICT_ASSIGN_OR_RETURN(
-            const double bytes,
-            AddEntry(dict, key.names()[0], indent + Printable(key.names()[0]),
-                     indent + "  "));
-        total += bytes;
-      }
-    }
-    rows_[row].bytes = total;
-    if (!IsListed(indent + "  ")) rows_.resize(row + 1);
-    return total;
+    TDICT_RETURN_IF_ERROR(stack_dim ? AddMembers(dict, *stack_dim, level, row)
+                                    : AddEntries(dict, level, row));
+    AddUp(row);
+    if (listing_.fold) Fold(row.children);
+    return absl::OkStatus();
   }
 
-  absl::StatusOr<double> AddEntry(const TensorDict& parent,
-                                  const std::string& key, std::string name,
-                                  const std::string& indent) {
-    TDICT_ASSIGN_OR_RETURN(const EntryInfo info, parent.Describe(key));
-    Row row{std::move(name), internal::TypeString(info.dtype, info.shape)};
+  absl::Status AddMembers(const TensorDict& stack, int dim, int64_t level,
+                          Row& row) const {
+    TDICT_ASSIGN_OR_RETURN(const std::vector<TensorDict> members,
+                           stack.Unbind(dim));
+    for (size_t i = 0; i < members.size(); ++i) {
+      row.children.push_back({absl::StrCat(i)});
+      TDICT_RETURN_IF_ERROR(
+          AddDict(members[i], level + 1, row.children.back()));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddEntries(const TensorDict& dict, int64_t level,
+                          Row& row) const {
+    TDICT_RETURN_IF_ERROR(AddAttributes(dict, {}, level, row));
+    TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
+                           dict.backend().Keys());
+    for (const std::string& name : names) {
+      row.children.push_back({Printable(name)});
+      TDICT_RETURN_IF_ERROR(
+          AddEntry({dict, name}, level + 1, row.children.back()));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status DescribeLeaf(const Place& place, const EntryInfo& info,
+                            int64_t level, Row& row) const {
     const auto element_size = static_cast<double>(ElementSize(info.dtype));
+    row.type = internal::TypeString(info.dtype, info.shape);
     if (info.kind == EntryKind::kTensor) {
       row.bytes =
           static_cast<double>(internal::Product(info.shape)) * element_size;
-    } else if (!IsWorthReading(parent, info, indent)) {
-      row.type = info.kind == EntryKind::kNested
-                     ? "nested " + row.type
-                     : "values" + ShapeToString(info.shape);
+      return absl::OkStatus();
+    }
+    row.type = info.kind == EntryKind::kNested
+                   ? "nested " + row.type
+                   : "values" + ShapeToString(info.shape);
+    if (!IsWorthReading(place.parent, info, level)) return absl::OkStatus();
+    TDICT_ASSIGN_OR_RETURN(const Entry entry, place.Get());
+    if (const auto* nested = entry.As<NestedTensor>()) {
+      row.type = nested->ToString();
+      row.bytes = static_cast<double>(nested->numel()) * element_size;
+    } else if (const auto* values = entry.As<NonTensor>()) {
+      if (values->is_uniform()) row.type = "value";
+      row.note = values->ToValue().ToString(kValueLength);
     } else {
-      TDICT_ASSIGN_OR_RETURN(const Entry entry, parent.Get(key));
-      if (const auto* child = entry.As<TensorDict>())
-        return AddDict(*child, row.name, indent);
-      if (const auto* nested = entry.As<NestedTensor>())
-        row = {row.name, nested->ToString(),
-               static_cast<double>(nested->numel()) * element_size};
-      if (const auto* opaque = entry.As<Opaque>())
-        row = {row.name, "opaque", std::nullopt,
-               Printable(opaque->description)};
-      if (const auto* values = entry.As<NonTensor>()) {
-        row = {row.name,
-               values->is_uniform() ? "value"
-                                    : "values" + ShapeToString(info.shape),
-               std::nullopt, values->ToValue().ToString(60)};
-      }
+      row.type = "opaque";
+      row.note = Printable(entry.As<Opaque>()->description);
     }
-    if (listing_.checksums && row.bytes && IsListed(indent)) {
-      TDICT_ASSIGN_OR_RETURN(const uint32_t crc,
-                             LeafCrc32({parent, key}, listing_));
-      row.note = absl::StrFormat("crc32 %08x", crc);
-    }
-    return rows_.emplace_back(std::move(row)).bytes.value_or(0);
+    return absl::OkStatus();
   }
 
-  std::string Text() const {
-    // One very long key must not push every other row off the screen.
-    constexpr size_t kWidest = 48;
-    size_t name_width = 0;
-    size_t type_width = 0;
-    for (const Row& row : rows_) {
-      name_width = std::max(name_width, std::min(Width(row.name), kWidest));
-      type_width = std::max(type_width, std::min(row.type.size(), kWidest));
-    }
-    std::string text;
-    for (const Row& row : rows_) {
-      absl::StrAppendFormat(&text, "%s%*s  %-*s  %10s  %s", row.name,
-                            name_width - std::min(Width(row.name), name_width),
-                            "", type_width, row.type,
-                            row.bytes ? SizeInWords(*row.bytes) : "", row.note);
-      text.erase(text.find_last_not_of(' ') + 1);
-      text += '\n';
-    }
-    return text;
-  }
-
- private:
-  // Whether to get an entry that is not dense, for its size or its first
-  // values.
+  // Whether to get a leaf that is not dense, for its size or its first values.
   bool IsWorthReading(const TensorDict& parent, const EntryInfo& info,
-                      const std::string& indent) const {
+                      int64_t level) const {
     constexpr int64_t kMostValues = 1 << 16;
-    if (!parent.backend().capabilities().get_copies ||
-        info.kind == EntryKind::kDict)
-      return true;
-    if (!IsListed(indent)) return false;
+    if (!parent.backend().capabilities().get_copies) return true;
+    if (!IsListed(level)) return false;
     if (info.kind == EntryKind::kNested) return listing_.checksums;
     return internal::Product(info.shape) <= kMostValues;
   }
 
-  // Each level is indented by two. What lies too deep still counts in the
-  // sizes.
-  bool IsListed(const std::string& indent) const {
-    return std::ssize(indent) / 2 - 1 <= listing_.depth;
-  }
-
   const Listing& listing_;
-  std::vector<Row> rows_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::string> Tree(const Place& root, std::string_view title,
                                  const Listing& listing) {
-  Table table(listing);
-  TDICT_RETURN_IF_ERROR(
-      table.AddEntry(root.parent, root.name, Printable(title), "  ").status());
-  return table.Text();
+  Row row{Printable(title)};
+  TDICT_RETURN_IF_ERROR(Lister(listing).AddEntry(root, 0, row));
+  NoteCompression(listing.whole_file, row);
+  return Tabulate(row, listing.depth);
 }
 
 }  // namespace tdict::cli

@@ -13,6 +13,8 @@
 #include "tdict/base/internal/text.h"
 #include "tdict/persistent/internal/hdf5/dict/checksums.h"
 #include "tdict/persistent/internal/hdf5/dict/writer.h"
+#include "tdict/persistent/internal/hdf5/library/attributes.h"
+#include "tdict/persistent/internal/hdf5/library/user_attributes.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/entries.h"
 #include "tdict/tensordict/internal/non_tensor_access.h"
@@ -25,7 +27,9 @@ namespace {
 // The rows for each leaf, all read and checked before anything changes.
 class Appending {
  public:
-  explicit Appending(int64_t count) : count_(count) {}
+  // `starts` are those of the episodes among the `count` new rows.
+  Appending(int64_t count, std::vector<int64_t> starts)
+      : count_(count), starts_(std::move(starts)) {}
 
   absl::Status Add(const std::shared_ptr<Group>& group,
                    const TensorDict& rows) {
@@ -37,6 +41,8 @@ class Appending {
         return Invalid("the rows lack the key ", Quote(key));
     }
     TDICT_RETURN_IF_ERROR(CheckOnlyOnce(group->id()));
+    if (!starts_.empty())
+      TDICT_RETURN_IF_ERROR(group->GetBoundaries().status());
     groups_.push_back(group);
     return ForEachEntry(rows, [&](const std::string& name, const Entry& entry) {
       const absl::Status status = AddMember(group, name, entry);
@@ -67,8 +73,10 @@ class Appending {
       TDICT_RETURN_IF_ERROR(
           member.leaf->Append(group->batch_size(), rows, count_));
     }
-    for (const std::shared_ptr<Group>& group : groups_)
+    for (const std::shared_ptr<Group>& group : groups_) {
+      if (!starts_.empty()) TDICT_RETURN_IF_ERROR(AddEpisodes(*group));
       TDICT_RETURN_IF_ERROR(group->Grow(count_));
+    }
     return absl::OkStatus();
   }
 
@@ -78,6 +86,15 @@ class Appending {
     std::string name;
     Entry rows;
   };
+
+  absl::Status AddEpisodes(Group& group) const {
+    const int64_t old_rows = group.batch_size()[0];
+    TDICT_ASSIGN_OR_RETURN(const Boundaries old, group.GetBoundaries());
+    std::vector<int64_t> starts;
+    old.AppendTo(starts, old_rows);
+    for (const int64_t start : starts_) starts.push_back(old_rows + start);
+    return group.StoreBoundaries(Boundaries(std::move(starts)));
+  }
 
   absl::Status CheckOnlyOnce(hid_t object) {
     const LibraryLock lock;
@@ -116,10 +133,22 @@ class Appending {
   }
 
   int64_t count_;
+  std::vector<int64_t> starts_;
   std::vector<std::shared_ptr<Group>> groups_;
   std::vector<LeafRows> leaves_;
   absl::flat_hash_set<std::string> objects_;
 };
+
+// Gives `group` the boundaries of `rows`, and the attributes that it lacks.
+absl::Status AdoptAnnotations(Group& group, const Node& rows) {
+  return group.session()->Modify(Session::Change::kAttributes, [&] {
+    for (const auto& attribute : rows.attributes) {
+      if (!HasAttribute(group.id(), attribute->name))
+        TDICT_RETURN_IF_ERROR(WriteAnyAttribute(group.id(), *attribute));
+    }
+    return group.StoreBoundaries(Boundaries(rows.episode_starts));
+  });
+}
 
 // A group with no entries and no rows takes the structure of its first rows.
 absl::Status AppendFirst(Group& group, const TensorDict& rows) {
@@ -141,6 +170,7 @@ absl::Status AppendFirst(Group& group, const TensorDict& rows) {
   return session->Modify(Session::Change::kStructure, [&]() -> absl::Status {
     for (size_t i = 0; i < objects.size(); ++i)
       TDICT_RETURN_IF_ERROR(group.Put(plan.children[i].name, objects[i]));
+    TDICT_RETURN_IF_ERROR(AdoptAnnotations(group, plan));
     return group.SetBatch(batch_size, names);
   });
 }
@@ -154,7 +184,8 @@ absl::Status AppendRows(const std::shared_ptr<Group>& group,
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> keys, group->Keys());
   if (keys.empty() && group->batch_size()[0] == 0)
     return AppendFirst(*group, rows);
-  Appending appending(count);
+  TDICT_ASSIGN_OR_RETURN(std::vector<int64_t> starts, rows.GetEpisodeStarts());
+  Appending appending(count, std::move(starts));
   TDICT_RETURN_IF_ERROR(appending.Add(group, rows));
   if (count == 0) return absl::OkStatus();
   TDICT_RETURN_IF_ERROR(appending.MakeRoom());

@@ -145,10 +145,14 @@ absl::Status Group::Change(absl::FunctionRef<absl::Status()> change) {
   });
 }
 
+bool Group::StoresChanges() const {
+  return session_->writable() && !fields_ && session_->Holds(id());
+}
+
 absl::Status Group::SetBatch(const Shape& batch_size, const DimNames& names) {
   const LibraryLock lock;
   TDICT_RETURN_IF_ERROR(session_->CheckOpen());
-  if (session_->writable() && !fields_ && session_->Holds(id())) {
+  if (StoresChanges()) {
     TDICT_RETURN_IF_ERROR(
         Change([&] { return StoreBatch(id(), batch_size, names); }));
     stored_batch_size_ = batch_size;
@@ -297,6 +301,8 @@ void Group::SetPlace(const Group* parent, std::string_view name) {
 void Group::HandOver(const std::string& from, Group* target,
                      const std::string& to) {
   looked_at_.erase(from);
+  attributes_.members.erase(from);
+  attributes_.table.Set(from, {});
   auto moved = members_.extract(from);
   if (!moved) return;
   if (const std::shared_ptr<Group>& group = moved.mapped().group) {

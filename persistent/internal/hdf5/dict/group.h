@@ -22,6 +22,8 @@
 #include "tdict/persistent/internal/hdf5/file/session.h"
 #include "tdict/persistent/internal/hdf5/leaves/leaf.h"
 #include "tdict/persistent/internal/hdf5/library/library.h"
+#include "tdict/tensordict/internal/attributes.h"
+#include "tdict/tensordict/internal/boundaries.h"
 #include "tdict/tensordict/internal/key_table.h"
 #include "tdict/tensordict/key.h"
 
@@ -63,6 +65,27 @@ class Group {
   absl::StatusOr<Member> Find(std::string_view name, Use use = Use::kKeep);
   // The dtype and whole shape of a dense leaf that has been looked at.
   std::optional<EntryInfo> Recall(std::string_view name) const;
+
+  // Find() with Use::kLook, except that a child has no batch dimensions, so
+  // that its entries need not be looked at, and is not kept open.
+  absl::StatusOr<Member> FindApart(std::string_view name);
+
+  // A table with the attributes of the group and of the members `names`, and
+  // perhaps of others.
+  absl::StatusOr<AttributeTable> AttributesOf(
+      absl::Span<const std::string> names);
+
+  // The object that has the attributes of `owner`, if they can be changed.
+  absl::StatusOr<Id> ObjectToAnnotate(Owner owner);
+
+  // The boundaries that the group records.
+  absl::StatusOr<Boundaries> GetBoundaries();
+
+  // Whether a change of the boundaries or the batch size reaches the file.
+  bool StoresChanges() const;
+
+  // Has `boundaries` stored before the next commit.
+  absl::Status StoreBoundaries(Boundaries boundaries);
 
   // The attribute of its object in which the leaf `name` has its checksum.
   std::string ChecksumAttribute(std::string_view name) const;
@@ -123,6 +146,9 @@ class Group {
   void Settle(Dims parent_batch_size, const DimNames& parent_names);
   absl::Status Impose(const Shape& batch_size);
 
+  // Drops the attributes that were read before the last change to any.
+  void ForgetStaleAttributes();
+
   absl::StatusOr<const Aliases*> FindAliases() const;
   // Runs a change of the links or the batch size.
   absl::Status Change(absl::FunctionRef<absl::Status()> change);
@@ -158,7 +184,20 @@ class Group {
   std::shared_ptr<KeyTable> keys_;  // Null until they are listed.
   absl::flat_hash_map<std::string, Member> members_;
   absl::flat_hash_map<std::string, EntryInfo> looked_at_;
+
+  // What has been read of the attributes, as of one AttributeVersion().
+  struct KnownAttributes {
+    int64_t version = -1;
+    bool has_own = false;
+    absl::flat_hash_set<std::string> members;
+    AttributeTable table;
+  };
+  KnownAttributes attributes_;
+  std::shared_ptr<Boundaries> boundaries_;  // Null until they are read.
 };
+
+// Records the first row of each episode in `group`. Needs the library lock.
+absl::Status StoreEpisodeStarts(hid_t group, Dims starts);
 
 // Writes the attributes that make `group` one of ours. Needs the library lock.
 absl::Status StoreBatch(hid_t group, Dims batch_size, const DimNames& names);

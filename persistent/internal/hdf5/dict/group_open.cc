@@ -151,6 +151,11 @@ absl::StatusOr<Member> Group::Open(std::string_view name, Use use) {
       Annotate(fields_ ? OpenDataset(Id::Share(id()), text, std::move(fields))
                        : OpenLink(text),
                Printable(session_->path()), ": ", Quote(name)));
+  // Most leaves have no attributes. Noting that now saves opening them again.
+  ForgetStaleAttributes();
+  if (const hid_t object = member.leaf ? member.leaf->object() : -1;
+      object < 0 || !HasUserAttributes(object))
+    attributes_.members.insert(text);
   if (use == Use::kKeep || member.group != nullptr) {
     looked_at_.erase(name);
     members_.emplace(text, member);
@@ -158,6 +163,20 @@ absl::StatusOr<Member> Group::Open(std::string_view name, Use use) {
                  member.leaf->Describe({{}, Window()});
              info.ok() && info->kind == EntryKind::kTensor) {
     looked_at_.emplace(text, *info);
+  }
+  return member;
+}
+
+absl::StatusOr<Member> Group::FindApart(std::string_view name) {
+  const LibraryLock lock;
+  auto kept = members_.extract(name);
+  const absl::StatusOr<Member> member = Open(name, Use::kLook);
+  members_.erase(name);
+  if (kept) members_.insert(std::move(kept));
+  if (member.ok() && member->group != nullptr) {
+    // Opening it again and again must not count as links that repeat it.
+    member->group->catalog_ = std::make_shared<Catalog>();
+    TDICT_RETURN_IF_ERROR(member->group->Impose({}));
   }
   return member;
 }

@@ -20,6 +20,7 @@
 #include "tdict/persistent/internal/hdf5/dict/checksums.h"
 #include "tdict/persistent/internal/hdf5/dict/writer.h"
 #include "tdict/persistent/internal/hdf5/library/links.h"
+#include "tdict/persistent/internal/hdf5/library/user_attributes.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/entries.h"
 #include "tdict/tensordict/internal/key_filter.h"
@@ -68,6 +69,7 @@ absl::StatusOr<Member> H5Backend::Find(std::string_view name) const {
 TensorDict H5Backend::Child(std::string_view name,
                             const std::shared_ptr<Group>& group) const {
   const auto adopt = [&](std::shared_ptr<H5Backend> backend) {
+    backend->SetBoundaries(given_boundaries());
     TensorDict child(std::move(backend));
     NoteDepthOf(child);
     return child;
@@ -90,6 +92,48 @@ TensorDict H5Backend::Child(std::string_view name,
   std::ranges::copy(names(), child_names.begin());
   return adopt(std::make_shared<H5Backend>(
       group, std::move(lens), std::move(child_names), is_locked()));
+}
+
+absl::StatusOr<Attributes> H5Backend::GetAttributes(Owner owner) const {
+  std::vector<std::string> leaves;
+  if (owner) leaves.emplace_back(*owner);
+  TDICT_ASSIGN_OR_RETURN(const AttributeTable table,
+                         group_->AttributesOf(leaves));
+  return table.Of(owner);
+}
+
+absl::StatusOr<AttributeTable> H5Backend::AllAttributes() const {
+  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> keys, Keys());
+  return group_->AttributesOf(keys);
+}
+
+absl::Status H5Backend::ChangeAttribute(Owner owner, std::string_view name,
+                                        const Attribute* attribute,
+                                        Phase phase) {
+  if (lens_) return CheckChangeable();
+  TDICT_ASSIGN_OR_RETURN(const Id object, group_->ObjectToAnnotate(owner));
+  if (attribute != nullptr)
+    TDICT_RETURN_IF_ERROR(CheckUserAttribute(*attribute));
+  if (phase == Phase::kCheck) return absl::OkStatus();
+  return group_->session()->Modify(Session::Change::kAttributes, [&] {
+    return attribute != nullptr
+               ? WriteAnyAttribute(object.get(), *attribute)
+               : RemoveAnyAttribute(object.get(), std::string(name));
+  });
+}
+
+absl::StatusOr<Boundaries> H5Backend::StoredBoundaries() const {
+  TDICT_ASSIGN_OR_RETURN(const Boundaries all, group_->GetBoundaries());
+  return lens_ ? all.View(lens_->window) : all;
+}
+
+absl::Status H5Backend::OnChangeBoundaries(const Boundaries& boundaries,
+                                           Phase phase) {
+  const LibraryLock lock;
+  TDICT_RETURN_IF_ERROR(group_->session()->CheckOpen());
+  if (lens_ || !group_->StoresChanges()) return absl::OkStatus();
+  return phase == Phase::kCheck ? group_->session()->CheckWritable()
+                                : group_->StoreBoundaries(boundaries);
 }
 
 absl::StatusOr<std::vector<std::string>> H5Backend::Keys() const {
@@ -259,8 +303,10 @@ void H5Backend::OnSetLocked(bool locked) {
 absl::StatusOr<TensorDict> H5Backend::View(const Window& window) const {
   Lens lens = Shown();
   lens.window = lens.window.Then(window);
-  return TensorDict(std::make_shared<H5Backend>(
-      group_, std::move(lens), ViewNames(names(), window), is_locked()));
+  auto view = std::make_shared<H5Backend>(
+      group_, std::move(lens), ViewNames(names(), window), is_locked());
+  PassOn(window, *view);
+  return TensorDict(std::move(view));
 }
 
 absl::StatusOr<TensorDict> H5Backend::Isolate(std::string_view name) const {
@@ -294,8 +340,10 @@ absl::StatusOr<std::shared_ptr<const KeptKeys>> H5Backend::Keep(
 
 absl::StatusOr<TensorDict> H5Backend::Filtered(const KeyFilter& filter) const {
   TDICT_ASSIGN_OR_RETURN(auto kept, Keep(filter));
-  return TensorDict(std::make_shared<H5Backend>(
-      group_, Lens{Shown().window, std::move(kept)}, names()));
+  auto view = std::make_shared<H5Backend>(
+      group_, Lens{Shown().window, std::move(kept)}, names());
+  PassOn(Window(), *view);
+  return TensorDict(std::move(view));
 }
 
 absl::StatusOr<TensorDict> H5Backend::Gather(const Rows& rows) const {
@@ -312,6 +360,8 @@ absl::StatusOr<TensorDict> H5Backend::Gather(const Rows& rows) const {
     if (!entry.ok()) return Annotate(entry.status(), Quote(key));
     result->Put(key, *std::move(entry));
   }
+  TDICT_ASSIGN_OR_RETURN(AttributeTable table, group_->AttributesOf(keys));
+  result->SetAttributes(std::move(table));
   return TensorDict(std::move(result));
 }
 

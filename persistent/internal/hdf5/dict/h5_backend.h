@@ -54,6 +54,11 @@ class H5Backend final : public Backend {
   // See AppendH5().
   absl::Status Append(const TensorDict& rows);
 
+  absl::StatusOr<Attributes> GetAttributes(Owner owner) const override;
+  absl::StatusOr<AttributeTable> AllAttributes() const override;
+  absl::Status ChangeAttribute(Owner owner, std::string_view name,
+                               const Attribute* attribute,
+                               Phase phase) override;
   absl::StatusOr<std::vector<std::string>> Keys() const override;
   absl::StatusOr<EntryInfo> Describe(std::string_view name) const override;
   absl::StatusOr<Entry> Get(std::string_view name) const override;
@@ -82,6 +87,9 @@ class H5Backend final : public Backend {
                              const DimNames& new_names, Phase phase) override;
   void OnSetLocked(bool locked) override;
   bool HasStoredParent() const override;
+  absl::StatusOr<Boundaries> StoredBoundaries() const override;
+  absl::Status OnChangeBoundaries(const Boundaries& boundaries,
+                                  Phase phase) override;
 
   // Changes the shapes of this dict and its children along with an append. The
   // commit takes them from the groups.

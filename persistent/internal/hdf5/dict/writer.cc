@@ -20,6 +20,7 @@
 #include "tdict/persistent/internal/hdf5/leaves/non_tensor_leaf.h"
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
 #include "tdict/persistent/internal/hdf5/library/links.h"
+#include "tdict/persistent/internal/hdf5/library/user_attributes.h"
 #include "tdict/serialization/internal/common/blob.h"
 #include "tdict/tensor/status_macros.h"
 #include "tdict/tensordict/internal/tree/array.h"
@@ -38,6 +39,8 @@ absl::Status CheckRank(Dims shape) {
 }
 
 absl::Status CheckTree(const Node& node) {
+  for (const auto& attribute : node.attributes)
+    TDICT_RETURN_IF_ERROR(CheckUserAttribute(*attribute));
   if (node.kind == Node::Kind::kTensor) return CheckRank(node.array.shape());
   if (node.kind == Node::Kind::kNonTensor) {
     const NonTensor& values = *node.leaf->As<NonTensor>();
@@ -94,12 +97,26 @@ absl::Status Writer::WriteRoot(const Node& root, const Progress& progress) {
   meter_.emplace(&progress, TensorBytes(root));
   TDICT_RETURN_IF_ERROR(meter_->Advance(0));
   TDICT_RETURN_IF_ERROR(Fill(session_->file(), root));
+  TDICT_RETURN_IF_ERROR(StoreAttributes(session_->file(), root));
   return FillDense(waiting_);
 }
 
 absl::StatusOr<Id> Writer::CreateMember(const Node& node) {
-  if (node.is_branch()) return CreateGroup(node);
-  return node.leaf ? CreateOther(*node.leaf) : CreateDense(node.array);
+  TDICT_ASSIGN_OR_RETURN(Id object, node.is_branch() ? CreateGroup(node)
+                                    : node.leaf      ? CreateOther(*node.leaf)
+                                                     : CreateDense(node.array));
+  TDICT_RETURN_IF_ERROR(StoreAttributes(object.get(), node));
+  return object;
+}
+
+absl::Status Writer::StoreAttributes(hid_t object, const Node& node) {
+  if (node.attributes.empty() && node.episode_starts.empty())
+    return absl::OkStatus();
+  return session_->Modify(kContent, [&] {
+    for (const auto& attribute : node.attributes)
+      TDICT_RETURN_IF_ERROR(WriteAnyAttribute(object, *attribute));
+    return StoreEpisodeStarts(object, node.episode_starts);
+  });
 }
 
 absl::Status Writer::StoreChecksum(hid_t object, const char* attribute,

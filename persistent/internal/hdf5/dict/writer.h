@@ -60,6 +60,7 @@ class Writer {
   absl::StatusOr<Id> CreateDense(const Array& array);
   absl::StatusOr<Id> CreateOther(const Entry& leaf);
   absl::Status FillDense(absl::Span<const Unfilled> leaves);
+  absl::Status StoreAttributes(hid_t object, const Node& node);
   absl::Status StoreChecksum(hid_t object, const char* attribute, uint32_t crc);
 
   std::shared_ptr<Session> session_;

@@ -104,6 +104,7 @@ class Session::SharedFile {
   int modify_depth = 0;
   int64_t structure_version = 0;
   int64_t content_version = 0;
+  int64_t attribute_version = 0;
   std::optional<absl::StatusOr<Storage>> mapping;
   std::map<const void*, std::function<absl::Status()>> deferred;
 };
@@ -251,6 +252,7 @@ absl::Status Session::Modify(Change kind,
   file_->pending = file_->touched = true;
   ++file_->content_version;
   file_->mapping.reset();
+  if (kind == Change::kAttributes) ++file_->attribute_version;
   if (kind == Change::kStructure)
     structure_version_ = ++file_->structure_version;
   ++file_->modify_depth;
@@ -270,6 +272,11 @@ std::optional<int64_t> Session::SettledVersion() const {
   const LibraryLock lock;
   if (file_ == nullptr || file_->pending) return std::nullopt;
   return file_->content_version;
+}
+
+int64_t Session::AttributeVersion() const {
+  const LibraryLock lock;
+  return file_->attribute_version;
 }
 
 std::optional<Storage> Session::Mapped() const {

@@ -65,8 +65,10 @@ class Session {
   absl::Status CheckWritable() const;
 
   enum class Change : uint8_t {
-    // Of elements or attributes.
+    // Of elements, or of attributes that nobody has read.
     kContent,
+    // Of the attributes that users see.
+    kAttributes,
     // Of links or shapes.
     kStructure,
   };
@@ -82,6 +84,10 @@ class Session {
   // The file is settled when the bytes on disk are all that there is to it.
   // This is then a number that every change alters, and otherwise absent.
   std::optional<int64_t> SettledVersion() const;
+  // A number that every change of kind kAttributes alters. Needs a session that
+  // is open.
+  int64_t AttributeVersion() const;
+
   // The whole file, if it is settled and can be mapped.
   std::optional<Storage> Mapped() const;
   // The file, if it is settled and stays so without the lock. Otherwise null.

@@ -154,6 +154,13 @@ std::optional<Storage> Dataset::Mapped() const {
   return file;
 }
 
+std::optional<Tensor> Dataset::Bytes() const {
+  const std::optional<Storage> file = Mapped();
+  if (!file || session_->ImmutableFile() == nullptr) return std::nullopt;
+  return *Tensor::FromStorage(*file, DType::kUInt8,
+                              {Product(shape_) * type_.item_size}, offset_);
+}
+
 bool Dataset::ReadMapped(const Box& box, const Target& target) const {
   std::optional<LibraryLock> lock(std::in_place);
   const std::optional<Storage> file = Mapped();

@@ -60,6 +60,9 @@ class Dataset {
   absl::Status Read(const Box& box, std::byte* packed) const {
     return ReadInto(box, Target::Packed(packed, box));
   }
+  // See Leaf::Mapped().
+  std::optional<Tensor> Bytes() const;
+
   // Reads by HDF5 alone.
   absl::Status ReadPlainly(const Box& box, std::byte* packed) const;
   // Adds the bytes of the file that ReadInto() needs, where they are known.

@@ -52,6 +52,10 @@ class DenseLeaf final : public Leaf {
   absl::Status Grow(int64_t rows) { return dataset_.Grow(rows); }
 
   hid_t object() const override { return dataset_.id(); }
+  hid_t element_dataset() const override {
+    return dataset_.is_field() ? H5I_INVALID_HID : dataset_.id();
+  }
+  std::optional<Tensor> Mapped() const override { return dataset_.Bytes(); }
   std::optional<Dims> extent() const override { return Dims(shape()); }
   bool Fits(Dims batch_size) const override {
     return StartsWith(shape(), batch_size);

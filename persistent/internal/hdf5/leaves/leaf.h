@@ -59,6 +59,13 @@ class Leaf {
   // The dataset or group that has its attributes. Invalid for a broken link.
   virtual hid_t object() const = 0;
 
+  // The dataset that has the elements of this leaf and of no other, if any.
+  virtual hid_t element_dataset() const { return H5I_INVALID_HID; }
+
+  // The elements as bytes in the mapped file, if they lie there in one piece
+  // and this process cannot change them.
+  virtual std::optional<Tensor> Mapped() const { return std::nullopt; }
+
   // The sizes that a batch size must agree with. Absent if any will do.
   virtual std::optional<Dims> extent() const { return std::nullopt; }
   // The sizes that a batch size should agree with if it shares the first of

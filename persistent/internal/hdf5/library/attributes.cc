@@ -1,7 +1,9 @@
 #include "tdict/persistent/internal/hdf5/library/attributes.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -10,6 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "hdf5.h"
 #include "tdict/base/internal/errors.h"
@@ -27,9 +30,9 @@ namespace {
 constexpr std::string_view kReading = "read an attribute";
 constexpr std::string_view kWriting = "write an attribute";
 
-struct Attribute {
-  static absl::StatusOr<Attribute> Open(hid_t object, const std::string& name) {
-    Attribute result;
+struct Opened {
+  static absl::StatusOr<Opened> Open(hid_t object, const std::string& name) {
+    Opened result;
     TDICT_ASSIGN_OR_RETURN(
         result.id, Own(H5Aopen(object, name.c_str(), H5P_DEFAULT), kReading));
     TDICT_ASSIGN_OR_RETURN(result.type,
@@ -50,7 +53,7 @@ struct Attribute {
   Shape shape;
 };
 
-absl::StatusOr<Value> Decode(const Attribute& attribute,
+absl::StatusOr<Value> Decode(const Opened& attribute,
                              std::vector<std::string>& fields) {
   TDICT_ASSIGN_OR_RETURN(const ElementType type,
                          ElementType::Of(attribute.type.get(), fields));
@@ -119,21 +122,62 @@ absl::StatusOr<Value> ReadAttribute(hid_t object, const std::string& name) {
   const htri_t exists = H5Aexists(object, name.c_str());
   TDICT_RETURN_IF_ERROR(Check(exists, kReading));
   if (exists == 0) return Value();
-  TDICT_ASSIGN_OR_RETURN(const Attribute attribute,
-                         Attribute::Open(object, name));
+  TDICT_ASSIGN_OR_RETURN(const Opened attribute, Opened::Open(object, name));
   std::vector<std::string> fields;
   return Annotate(Decode(attribute, fields), "attribute ", Quote(name));
 }
 
-absl::StatusOr<Value::Object> ReadUserAttributes(hid_t object) {
-  TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
-                         UserAttributeNames(object));
-  Value::Object attributes;
-  for (const std::string& name : names) {
-    TDICT_ASSIGN_OR_RETURN(Value value, ReadAttribute(object, name));
-    attributes.emplace_back(name, std::move(value));
-  }
-  return attributes;
+absl::StatusOr<std::vector<std::string>> ListUserAttributes(hid_t object) {
+  return UserAttributeNames(object);
+}
+
+bool HasUserAttributes(hid_t object) {
+  const absl::StatusOr<std::vector<std::string>> names =
+      UserAttributeNames(object);
+  return !names.ok() || !names->empty();
+}
+
+absl::StatusOr<std::shared_ptr<const StoredAttribute>> StoredAttribute::Read(
+    hid_t object, const std::string& name) {
+  TDICT_ASSIGN_OR_RETURN(Opened attribute, Opened::Open(object, name));
+  // A named datatype would keep its file open.
+  TDICT_ASSIGN_OR_RETURN(Id type, Own(H5Tcopy(attribute.type.get()), kReading));
+  TDICT_ASSIGN_OR_RETURN(
+      Tensor elements,
+      Tensor::Zeros(DType::kUInt8,
+                    {std::max<int64_t>(Product(attribute.shape), 1),
+                     static_cast<int64_t>(H5Tget_size(type.get()))}));
+  TDICT_RETURN_IF_ERROR(
+      Check(H5Aread(attribute.id.get(), type.get(), WritableData(elements)),
+            kReading));
+  return std::make_shared<StoredAttribute>(
+      std::move(type), std::move(attribute.space), std::move(elements));
+}
+
+absl::StatusOr<std::shared_ptr<const StoredAttribute>>
+StoredAttribute::Empty() {
+  TDICT_ASSIGN_OR_RETURN(Id type, NumberType(DType::kFloat32));
+  TDICT_ASSIGN_OR_RETURN(Id space, Own(H5Screate(H5S_NULL), kWriting));
+  return std::make_shared<StoredAttribute>(std::move(type), std::move(space),
+                                           Tensor());
+}
+
+StoredAttribute::~StoredAttribute() {
+  const LibraryLock lock;
+  if (!is_empty()) Reclaim(type_.get(), space_.get(), WritableData(elements_));
+}
+
+bool StoredAttribute::is_empty() const {
+  return H5Sget_simple_extent_type(space_.get()) == H5S_NULL;
+}
+
+bool StoredAttribute::has_references() const {
+  return H5Tdetect_class(type_.get(), H5T_REFERENCE) > 0;
+}
+
+absl::Status StoredAttribute::AddTo(hid_t object,
+                                    const std::string& name) const {
+  return Create(object, name, type_, space_, elements_.data());
 }
 
 absl::Status CheckAttribute(const Value& value) {
@@ -180,20 +224,13 @@ absl::Status CopyUserAttributes(hid_t from, hid_t to) {
       const std::vector<std::string> names,
       listed.ok() ? std::move(listed) : UserAttributeNames(from));
   for (const std::string& name : names) {
-    TDICT_ASSIGN_OR_RETURN(const Attribute attribute,
-                           Attribute::Open(from, name));
-    const hid_t type = attribute.type.get();
-    TDICT_ASSIGN_OR_RETURN(
-        const Tensor buffer,
-        Tensor::Zeros(DType::kUInt8,
-                      {Product(attribute.shape) + 1,
-                       static_cast<int64_t>(H5Tget_size(type))}));
-    TDICT_RETURN_IF_ERROR(Check(
-        H5Aread(attribute.id.get(), type, WritableData(buffer)), kReading));
-    const absl::Status status =
-        Create(to, name, attribute.type, attribute.space, buffer.data());
-    Reclaim(type, attribute.space.get(), WritableData(buffer));
-    TDICT_RETURN_IF_ERROR(status);
+    for (const std::string& each :
+         {name, absl::StrCat(kJsonMarkPrefix, name)}) {
+      if (!HasAttribute(from, each)) continue;
+      TDICT_ASSIGN_OR_RETURN(const auto stored,
+                             StoredAttribute::Read(from, each));
+      TDICT_RETURN_IF_ERROR(stored->AddTo(to, each));
+    }
   }
   return absl::OkStatus();
 }
@@ -212,8 +249,7 @@ absl::StatusOr<bool> HasReferenceAttribute(hid_t object) {
   TDICT_ASSIGN_OR_RETURN(const std::vector<std::string> names,
                          UserAttributeNames(object));
   for (const std::string& name : names) {
-    TDICT_ASSIGN_OR_RETURN(const Attribute attribute,
-                           Attribute::Open(object, name));
+    TDICT_ASSIGN_OR_RETURN(const Opened attribute, Opened::Open(object, name));
     if (H5Tdetect_class(attribute.type.get(), H5T_REFERENCE) > 0) return true;
   }
   return false;

@@ -5,10 +5,13 @@
 #include <cstdint>
 #include <limits>
 #include <optional>
+#include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "absl/types/span.h"
 #include "hdf5.h"
 #include "tdict/persistent/internal/hdf5/library/library.h"
@@ -98,6 +101,25 @@ std::optional<Codec> CodecOf(int filter) {
     if (added.filter == filter && IsBuiltIn(added.codec)) return added.codec;
   }
   return std::nullopt;
+}
+
+std::string FilterName(int filter) {
+  constexpr auto kNames = std::to_array<std::pair<int, std::string_view>>({
+      {H5Z_FILTER_DEFLATE, "gzip"},
+      {H5Z_FILTER_SHUFFLE, "shuffle"},
+      {H5Z_FILTER_FLETCHER32, "fletcher32"},
+      {H5Z_FILTER_SZIP, "szip"},
+      {H5Z_FILTER_NBIT, "nbit"},
+      {H5Z_FILTER_SCALEOFFSET, "scaleoffset"},
+      {kLzfFilter, "lzf"},
+      {kBloscFilter, "blosc"},
+      {kLz4Filter, "lz4"},
+      {kZstdFilter, "zstd"},
+  });
+  for (const auto& [number, name] : kNames) {
+    if (number == filter) return std::string(name);
+  }
+  return absl::StrCat("filter ", filter);
 }
 
 absl::Status RegisterFilters() {

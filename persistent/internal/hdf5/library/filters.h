@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <string>
 
 #include "absl/status/status.h"
 #include "tdict/persistent/internal/chunks/compression.h"
@@ -19,6 +20,9 @@ inline constexpr int kZstdFilter = 32015;
 
 // The codec that does what an HDF5 filter does, if this build has one.
 std::optional<Codec> CodecOf(int filter);
+
+// The usual name of an HDF5 filter, such as "gzip", or else its number.
+std::string FilterName(int filter);
 
 // Registers those that this build has. It leaves in place a filter that the
 // host has registered or HDF5 finds as a plugin. Ours for LZ4 and Blosc only
