@@ -18,6 +18,7 @@ from benchmarks import (
     iceoryx_peer,
     peers,
     python_workloads,
+    replay_workloads,
     shape_peers,
     storage_workloads,
 )
@@ -64,6 +65,8 @@ WORKLOADS = {
     "zstd_vector": Workload(None, partial(storage_workloads.zstd, "smooth", _CACHE), 3.5),
     "zstd_pixels": Workload(None, partial(storage_workloads.zstd, "pixels", _CACHE), 1.7),
     "h5_big_chunks": Workload(None, partial(storage_workloads.big_chunks, _CACHE), 2),
+    "replay_prioritized": Workload("training", replay_workloads.prioritized, 12),
+    "replay_frames": Workload(None, replay_workloads.frames, 2),
     "py_sample_numpy": Workload(None, partial(python_workloads.sample, "NumPy take"), 1.4),
     "py_sample_tensordict": Workload(None, partial(python_workloads.sample, "tensordict"), 3.5),
     "py_h5_vector": Workload(None, python_workloads.sample_h5, 120),

@@ -2,19 +2,28 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <chrono>
+#include <cmath>
 #include <csignal>
 #include <cstdint>
+#include <cstring>
 #include <filesystem>
 #include <memory>
+#include <numeric>
 #include <optional>
+#include <random>
+#include <thread>
 #include <utility>
 #include <vector>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "absl/types/span.h"
 #include "benchmark/benchmark.h"
 #include "tdict/benchmarks/datasets.h"
 #include "tdict/benchmarks/sampling.h"
@@ -23,6 +32,7 @@
 #include "tdict/parallel/replay_buffer.h"
 #include "tdict/serialization/directory.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/struct_rows.h"
 
 namespace tdict::benchmarks {
 namespace {
@@ -32,7 +42,7 @@ constexpr int64_t kBatch = 256;
 
 // A buffer that has been round once, so that it has all its pages mapped.
 struct FullBuffer {
-  static absl::StatusOr<FullBuffer> Make() {
+  static absl::StatusOr<FullBuffer> Make(bool prioritized = false) {
     TDICT_ASSIGN_OR_RETURN(fs::path source, Transitions(Observations::kVector));
     TDICT_ASSIGN_OR_RETURN(const TensorDict data, OpenDirectory(source));
     TDICT_ASSIGN_OR_RETURN(TensorDict row, OwnRow(data, 0));
@@ -40,7 +50,8 @@ struct FullBuffer {
         ReplayBuffer buffer,
         ReplayBuffer::Create(data.batch_size()[0], row,
                              {.path = ScratchDirectory() / "replay",
-                              .if_exists = IfExists::kReplace}));
+                              .if_exists = IfExists::kReplace,
+                              .prioritized = prioritized}));
     TDICT_RETURN_IF_ERROR(buffer.Append(data));
     return FullBuffer{std::move(source), std::move(row), std::move(buffer)};
   }
@@ -121,23 +132,92 @@ absl::StatusOr<Workload> AppendRow() {
   };
 }
 
-// Each append is timed alone, so each time includes one reading of the clock.
-void AppendLatency(benchmark::State& state) {
-  const absl::StatusOr<FullBuffer> full = FullBuffer::Make();
-  if (!full.ok()) return state.SkipWithError(full.status().ToString());
-  std::vector<double> nanoseconds;
-  nanoseconds.reserve(state.max_iterations);
-  while (state.KeepRunning()) {
-    const auto start = std::chrono::steady_clock::now();
-    if (!full->buffer.Append(full->row).ok())
-      return state.SkipWithError("an append failed");
-    nanoseconds.push_back(std::chrono::duration<double, std::nano>(
-                              std::chrono::steady_clock::now() - start)
-                              .count());
+// A learner's round: a sample with importance weights, and new priorities that
+// are its errors to the power of 0.6.
+absl::StatusOr<Workload> SampleAndUpdate() {
+  TDICT_ASSIGN_OR_RETURN(const FullBuffer full,
+                         FullBuffer::Make(/*prioritized=*/true));
+  const auto update = [full](absl::Span<const int64_t> ids, uint64_t seed) {
+    std::minstd_rand random(seed);
+    std::vector<float> priorities(ids.size());
+    for (float& priority : priorities)
+      priority = std::pow(
+          static_cast<float>(random()) / std::minstd_rand::max(), 0.6F);
+    return full.buffer.UpdatePriorities(ids, priorities);
+  };
+  std::vector<int64_t> all(full.buffer.capacity());
+  std::iota(all.begin(), all.end(), 0);
+  TDICT_RETURN_IF_ERROR(update(all, 0));
+  const auto batch = std::make_shared<ReplayBatch>();
+  return Workload{
+      .run =
+          [full, batch, update, seed = uint64_t{0}]() mutable {
+            TDICT_ASSIGN_OR_RETURN(
+                *batch, full.buffer.Sample(kBatch, ++seed, {.beta = 0.4}));
+            return update(batch->ids, seed);
+          },
+      .check =
+          [full, batch] {
+            return CheckRows(batch->rows, full.source, batch->ids);
+          },
+  };
+}
+
+// Times each call of `append` alone, so each time includes one reading of the
+// clock. Sleeps so that one call starts in each `period`.
+void TimeEach(benchmark::State& state, std::chrono::milliseconds period,
+              absl::FunctionRef<absl::Status()> append) {
+  using Clock = std::chrono::steady_clock;
+  std::vector<double> nanoseconds(state.max_iterations);
+  Clock::time_point due = Clock::now();
+  for (auto next = nanoseconds.begin(); state.KeepRunning(); ++next) {
+    std::this_thread::sleep_until(due += period);
+    const Clock::time_point start = Clock::now();
+    Require(append());
+    *next =
+        std::chrono::duration<double, std::nano>(Clock::now() - start).count();
   }
+  state.counters["first_ns"] = nanoseconds[0];
   std::ranges::sort(nanoseconds);
   state.counters["median_ns"] = nanoseconds[nanoseconds.size() / 2];
   state.counters["p99.9_ns"] = nanoseconds[nanoseconds.size() * 999 / 1000];
+}
+
+void AppendLatency(benchmark::State& state) {
+  const FullBuffer full = Require(FullBuffer::Make());
+  TimeEach(state, {}, [&] { return full.buffer.Append(full.row); });
+}
+
+// What a control loop logs at each of its ticks, which come at 1 kHz.
+struct Tick {
+  int64_t number;
+  std::array<double, 12> positions;
+  std::array<double, 12> speeds;
+};
+static_assert(sizeof(Tick) == 200);
+constexpr int64_t kTicks = 20'000;
+
+void PacedAppend(benchmark::State& state, bool real_time) {
+  Tick tick{};
+  const TensorDict row = Require(StructRows<Tick>{
+      {"number", &Tick::number},
+      {"positions", &Tick::positions},
+      {"speeds", &Tick::speeds}}.Row(tick));
+  ReplayBuffer buffer = Require(ReplayBuffer::Create(kTicks, row));
+  if (real_time) buffer = Require(buffer.RealTimeWriter());
+  TimeEach(state, std::chrono::milliseconds(1),
+           [&] { return buffer.Append(row); });
+}
+
+void PacedMemcpy(benchmark::State& state) {
+  Tick tick{};
+  benchmark::DoNotOptimize(tick);
+  std::vector<Tick> ring(kTicks, Tick{.number = 1});
+  Tick* next = ring.data();
+  TimeEach(state, std::chrono::milliseconds(1), [&] {
+    benchmark::DoNotOptimize(std::memcpy(next++, &tick, sizeof(tick)));
+    return absl::OkStatus();
+  });
 }
 
 absl::StatusOr<Workload> LoadBatch() {
@@ -169,9 +249,15 @@ void RegisterAll() {
   Register("replay_sample_100khz", [] { return SampleLive(100'000); });
   Register("replay_plain_gather", GatherIdle);
   Register("replay_append", AppendRow);
+  Register("replay_prioritized", SampleAndUpdate);
   Register("loader", LoadBatch);
   benchmark::RegisterBenchmark("replay_append_latency", AppendLatency)
       ->Iterations(2'000'000);
+  benchmark::RegisterBenchmark("paced_real_time_append", PacedAppend, true)
+      ->Iterations(kTicks);
+  benchmark::RegisterBenchmark("paced_append", PacedAppend, false)
+      ->Iterations(kTicks);
+  benchmark::RegisterBenchmark("paced_memcpy", PacedMemcpy)->Iterations(kTicks);
 }
 
 }  // namespace

@@ -1,78 +1,90 @@
-"""Fits a model of the pendulum to the replay buffer that the actors are filling.
+"""Teaches the actors to swing a pendulum up, by Q-learning with priorities and n-step returns.
 
-With that model it trains a policy that brakes the pendulum, and publishes its weights to them.
+It samples the replay buffer that they are filling, and publishes its weights to them. If it is
+killed, it goes on from its last checkpoint.
 
 tools/bazel run //examples:learner -- /tmp/replay
 """
 
 import argparse
+import copy
 import os
-import time
 from pathlib import Path
 
 import numpy as np
 import tdict
 import torch
+from torch import nn
+
+from tensordict import TensorDict
+
+# The row of pendulum.h.
+ROW = {"obs": np.zeros(3, "f4"), "action": 0, "reward": np.float32(0), "done": False, "updates": 0}
+STEPS = 4
+DISCOUNTS = 0.97 ** torch.arange(STEPS + 1)
 
 
-def count_torn(rows: tdict.Dict) -> int:
-    keys = ["obs", "action", ("next", "obs"), ("next", "reward")]
-    words = torch.cat([rows[key] for key in keys], dim=1).view(torch.int32).numpy()
-    check = np.bitwise_xor.reduce(words, axis=1) ^ rows["policy_version"].numpy()
-    return int((check != rows["check"].numpy()).sum())
-
-
-def open_when_filled(path: Path) -> tdict.ReplayBuffer:
-    for _ in range(600):
-        if path.exists():
-            buffer = tdict.ReplayBuffer.open(path, framework="torch")
-            if len(buffer) >= 1000:
-                return buffer
-        time.sleep(0.1)
-    raise SystemExit(f"no actors are filling {path}")
+def errors_of(rows: tdict.Dict, model: nn.Module, target: nn.Module) -> torch.Tensor:
+    """How far the value of each drawn step is from its n-step return."""
+    obs = rows["obs"]
+    # Near the end of an episode there are fewer steps, and the last observation is repeated.
+    is_real = rows["mask", "obs"][:, 1:]
+    with torch.no_grad():
+        later = target(obs[:, -1]).gather(1, model(obs[:, -1]).argmax(1, keepdim=True))[:, 0]
+    returns = (rows["reward"] * is_real) @ DISCOUNTS[:-1] + DISCOUNTS[is_real.sum(1)] * later
+    values = model(obs[:, 0]).gather(1, rows["action"][:, None])[:, 0]
+    # The last step of an episode has no next observation to learn from.
+    return (values - returns) * is_real[:, 0]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("directory", type=Path)
-    parser.add_argument("--steps", type=int, default=1000)
+    parser.add_argument("--updates", type=int, default=8000)
     arguments = parser.parse_args()
     path = os.environ.get("BUILD_WORKING_DIRECTORY", ".") / arguments.directory
-    buffer = open_when_filled(path)
+    buffer = tdict.ReplayBuffer(
+        100_000, ROW, path=path, prioritized=True, open_if_exists=True, framework="torch"
+    )
 
     torch.manual_seed(0)
     torch.set_num_threads(1)
-    model = torch.nn.Sequential(torch.nn.Linear(4, 32), torch.nn.Tanh(), torch.nn.Linear(32, 3))
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01)
-    gains = torch.zeros(3, requires_grad=True)
-    policy_optimizer = torch.optim.Adam([gains], lr=0.01)
-    weights = tdict.Publisher({"gains": gains.detach()}, f"{path}.weights")
-    first_id, sampled, torn = buffer.next_id, 0, 0
-    losses: list[float] = []
-    while len(losses) < arguments.steps:
-        rows = buffer.sample(256)
-        sampled += len(rows)
-        torn += count_torn(rows)
-        change = model(torch.cat([rows["obs"], rows["action"]], dim=1))
-        loss = torch.nn.functional.mse_loss(rows["obs"] + change, rows["next", "obs"])
-        optimizer.zero_grad()
-        loss.backward()
-        optimizer.step()
-        losses.append(loss.item())
+    model = nn.Sequential(
+        nn.Linear(3, 64), nn.ReLU(), nn.Linear(64, 64), nn.ReLU(), nn.Linear(64, 3)
+    )
+    optimizer = torch.optim.Adam(model.parameters(), lr=0.002)
+    updates = torch.tensor(0)
+    # It shares its memory with the model and with `updates`.
+    state = TensorDict.from_module(model).data.clone(recurse=False).set("updates", updates)
+    checkpoint = Path(f"{path}.safetensors")
+    if checkpoint.exists():
+        state.update_(tdict.open(checkpoint).to_tensordict())
+    print(f"starting at update {updates}, with {len(buffer)} steps", flush=True)
 
-        action = torch.tanh(rows["obs"] @ gains)[:, None]
-        next_obs = rows["obs"] + model(torch.cat([rows["obs"], action], dim=1))
-        policy_optimizer.zero_grad()
-        next_obs[:, 2].square().mean().backward()
-        policy_optimizer.step()
-        version = weights.publish({"gains": gains.detach()})
-    weights.close()
-
-    print(f"sampled {sampled} rows while {buffer.next_id - first_id} were appended; {torn} torn")
-    print(f"the loss went from {losses[0]:.5f} to {losses[-1]:.5f}")
-    newest = int(buffer.sample(1000)["policy_version"].max())
-    print(f"the actors have used version {newest} of {version} of the weights")
-    raise SystemExit(torn > 0)
+    buffer.reader(2000).wait()
+    target = copy.deepcopy(model)
+    with tdict.Publisher(state, f"{path}.weights") as weights:
+        while updates < arguments.updates:
+            rows = buffer.sample(
+                128,
+                window={"obs": (0, STEPS), "reward": (0, STEPS - 1)},
+                done_key="done",
+                beta=0.5,
+                id_key="id",
+            )
+            errors = errors_of(rows, model, target)
+            optimizer.zero_grad()
+            (rows["priority_weight"] * errors.square()).mean().backward()
+            optimizer.step()
+            buffer.update_priorities(rows["id"], (errors.abs() + 0.01) ** 0.6)
+            updates += 1
+            if updates % 50 == 0:
+                target.load_state_dict(model.state_dict())
+                weights.publish(state)
+            if updates % 500 == 0:
+                tdict.save(state, checkpoint, overwrite=True)
+                reward = buffer.reader(buffer.next_id - 2000).read()["reward"].mean()
+                print(f"update {updates}: the actors' mean reward is {reward:.2f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
-// A 1 kHz control loop appends each tick to a buffer in shared memory, which
-// neither allocates nor waits. A second process drains the buffer to HDF5.
+// A 1 kHz control loop appends each tick to a buffer in shared memory, with
+// no allocation, system call or page fault. A second process drains the buffer
+// to HDF5.
 //
 //   tools/bazel run //examples:recorder -- /tmp/log.h5 [TICKS]
 #include <sys/prctl.h>
@@ -39,6 +40,7 @@ struct State {
 // `row` is a view of `state`.
 absl::Status Control(const ReplayBuffer& buffer, State& state,
                      const TensorDict& row, int64_t ticks) {
+  TDICT_ASSIGN_OR_RETURN(const ReplayBuffer writer, buffer.RealTimeWriter());
   using Clock = std::chrono::steady_clock;
   const Clock::time_point start = Clock::now();
   Clock::duration longest{};
@@ -48,7 +50,7 @@ absl::Status Control(const ReplayBuffer& buffer, State& state,
     for (size_t i = 0; i < joints.size(); ++i)
       joints[i] += 0.01F * (static_cast<float>(i) - joints[i]);
     const Clock::time_point before = Clock::now();
-    TDICT_RETURN_IF_ERROR(buffer.Append(row));
+    TDICT_RETURN_IF_ERROR(writer.Append(row));
     longest = std::max(longest, Clock::now() - before);
   }
   absl::PrintF("the longest append took %s\n",

@@ -12,7 +12,8 @@ namespace tdict {
 // Takes `before` + 1 + `after` consecutive steps of the entry at `key`, which
 // may be a child, around each drawn row. The entry gains a dimension for them,
 // after the first. Steps outside the row's episode repeat its first or last
-// step, and a mask marks them.
+// step. The sample has a mask for them, a bool[count, steps] that is true
+// within the episode, at the same key below the options' `mask_key`.
 //
 // A stack of four frames is {"pixels", 3, 0}, and a chunk of sixteen actions is
 // {"action", 0, 15}.

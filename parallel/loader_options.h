@@ -82,6 +82,9 @@ struct LoaderOptions {
   // other keys have only the drawn row. The episodes are those of
   // TensorDict::GetEpisodeStarts(). Cannot be combined with `window`.
   std::vector<KeyWindow> windows;
+  // The child of each batch that has the masks of `windows`, which the data
+  // must not have. If empty, there are no masks.
+  Key mask_key = "mask";
 
   // If not empty, a weight for each episode: how often each of its rows is
   // drawn, relative to the rows of the others. An epoch keeps its length, and
@@ -100,20 +103,16 @@ struct LoaderOptions {
 // One batch of `count` rows. It is a copy of the data, and stays valid for as
 // long as it is held. The loader reuses its memory only after that.
 struct LoaderBatch {
-  // The data, with batch size [count, ...], or [count, steps, ...] with a
-  // window. Steps outside the episode repeat its first or last row. Windows of
-  // data with nested tensors come as a lazy stack.
+  // The data, with batch size [count, ...]. That is [count, steps, ...] with
+  // `window`, and [count] with `windows`. Steps outside the episode repeat its
+  // first or last row. A dict that holds windows of a nested tensor comes as a
+  // lazy stack.
   TensorDict rows;
   // The position of each of the `count` rows in the loader's data.
   std::vector<int64_t> positions;
-  // With a window, a bool[count, steps] that is false for the steps outside the
+  // With `window`, a bool[count, steps] that is false for the steps outside the
   // episode.
   std::optional<Tensor> mask;
-
-  // With `windows`, such a mask under the key of each. `rows` then has the
-  // batch size [count]. A dict in it that holds the window of a nested tensor
-  // is a lazy stack.
-  std::optional<TensorDict> masks;
 };
 
 }  // namespace tdict

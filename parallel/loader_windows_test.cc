@@ -48,16 +48,18 @@ TEST(LoaderWindowsTest, RecordedBoundariesNeedNoOption) {
 TEST(LoaderWindowsTest, EachKeyHasItsOwnStepsAndMask) {
   const LoaderBatch batch =
       Whole(Steps(), {.windows = {{"action", 0, 2}, {{"obs", "t"}, 1, 0}}});
-  EXPECT_EQ(KeysOf(batch.rows), "obs obs/t obs/u action reward");
+  EXPECT_EQ(
+      KeysOf(batch.rows),
+      "obs obs/t obs/u action reward mask mask/action mask/obs mask/obs/t");
   EXPECT_EQ(batch.rows.batch_size(), Shape({5}));
   EXPECT_EQ(IntsAt(batch.rows, {"obs", "t"}),
             Numbers({0, 0, 0, 1, 1, 2, 3, 3, 3, 4}));
-  EXPECT_EQ(IntsAt(*batch.masks, {"obs", "t"}),
+  EXPECT_EQ(IntsAt(batch.rows, {"mask", "obs", "t"}),
             Numbers({0, 1, 1, 1, 1, 1, 0, 1, 1, 1}));
   EXPECT_EQ(
       IntsAt(batch.rows, "action"),
       Numbers({10, 11, 12, 11, 12, 12, 12, 12, 12, 13, 14, 14, 14, 14, 14}));
-  EXPECT_EQ(IntsAt(*batch.masks, "action"),
+  EXPECT_EQ(IntsAt(batch.rows, {"mask", "action"}),
             Numbers({1, 1, 1, 1, 1, 0, 1, 0, 0, 1, 1, 0, 1, 0, 0}));
   EXPECT_EQ(IntsAt(batch.rows, {"obs", "u"}), Range(100, 105));
   EXPECT_EQ(IntsAt(batch.rows, "reward"), Range(20, 25));

@@ -1,15 +1,11 @@
 #include "tdict/parallel/replay_buffer.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <iterator>
 #include <memory>
 #include <optional>
-#include <string>
 #include <utility>
 #include <vector>
 
@@ -18,27 +14,20 @@
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
-#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/files/file.h"
 #include "tdict/base/internal/text.h"
-#include "tdict/memmap/internal/mapping.h"
-#include "tdict/memmap/memmap_tensor.h"
+#include "tdict/parallel/internal/replay/episode_links.h"
+#include "tdict/parallel/internal/replay/priority_tree.h"
 #include "tdict/parallel/internal/replay/replay_control.h"
 #include "tdict/parallel/internal/replay/replay_reader.h"
-#include "tdict/parallel/internal/replay/row_layout.h"
+#include "tdict/parallel/internal/replay/replay_sampler.h"
+#include "tdict/parallel/internal/replay/ring.h"
+#include "tdict/parallel/internal/replay/window_picker.h"
 #include "tdict/parallel/internal/sampling.h"
-#include "tdict/serialization/directory.h"
-#include "tdict/serialization/internal/common/saving.h"
-#include "tdict/serialization/internal/directory/disk_tree.h"
+#include "tdict/serialization/internal/directory/tree_contents.h"
 #include "tdict/tensor/internal/layout.h"
-#include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
-#include "tdict/tensordict/internal/backend.h"
-#include "tdict/tensordict/internal/entries.h"
-#include "tdict/tensordict/internal/memory_backend.h"
-#include "tdict/tensordict/internal/tree/outline.h"
-#include "tdict/tensordict/share.h"
 
 namespace tdict {
 namespace {
@@ -46,75 +35,12 @@ namespace {
 namespace fs = std::filesystem;
 using internal::Annotate;
 using internal::Dims;
-using internal::File;
 using internal::Invalid;
 using internal::kMaxSampledRows;
 using internal::Printable;
+using internal::PriorityTree;
 using internal::ReplayControl;
-
-// Zeros with the layout of `example`. No two leaves alias, whatever its own do.
-absl::StatusOr<TensorDict> RepeatedZerosLike(const TensorDict& example) {
-  return internal::MapEntries(
-      example,
-      [](const std::string&, const Entry& entry) -> absl::StatusOr<Entry> {
-        if (const auto* child = entry.As<TensorDict>())
-          return RepeatedZerosLike(*child);
-        if (const auto* leaf = entry.As<Tensor>())
-          return internal::Repeated(leaf->dtype(), leaf->shape(), 0);
-        return Invalid("a replay buffer holds only dense tensors, not ",
-                       internal::KindName(entry.kind()));
-      });
-}
-
-absl::StatusOr<TensorDict> MakeHandle(const TensorDict& rows,
-                                      const Storage& control) {
-  TDICT_ASSIGN_OR_RETURN(
-      Tensor bytes,
-      Tensor::FromStorage(control, DType::kUInt8, {control.size()}));
-  return TensorDict::Create({},
-                            {{"rows", rows}, {"control", std::move(bytes)}});
-}
-
-// What `control` maps, opened for its locks.
-absl::StatusOr<File> FileOf(const Storage& control) {
-  const internal::Mapping& mapping = *internal::MappingOf(control);
-  if (mapping.handler)
-    return File::Duplicate(mapping.handler->fd(), "the replay buffer");
-  TDICT_ASSIGN_OR_RETURN(File file, File::Open(mapping.path, O_RDONLY));
-  TDICT_ASSIGN_OR_RETURN(const internal::FileInfo info, file.Stat());
-  if (info.id != mapping.file)
-    return absl::AbortedError(absl::StrCat(
-        Printable(mapping.path), " was replaced while it was being opened"));
-  return file;
-}
-
-absl::Status CheckAccess(Access access) {
-  return access == Access::kCopyOnWrite
-             ? Invalid("a replay buffer is opened read-only or read-write")
-             : absl::OkStatus();
-}
-
-// A copy of a buffer's files may have holes, and a write that finds no space
-// for one is a SIGBUS.
-absl::Status FillHoles(const Tensor& leaf) {
-  const internal::Mapping* mapping = internal::MappingOf(leaf.storage());
-  if (mapping == nullptr || mapping->path.empty()) return absl::OkStatus();
-  TDICT_ASSIGN_OR_RETURN(const File file, File::Open(mapping->path, O_RDWR));
-  return file.FillHoles();
-}
-
-absl::Status PrepareToWrite(const TensorDict& dict) {
-  return internal::ForEachEntry(
-      dict, [](const std::string& name, const Entry& entry) {
-        if (const auto* child = entry.As<TensorDict>())
-          return PrepareToWrite(*child);
-        const auto* leaf = entry.As<Tensor>();
-        if (leaf == nullptr || leaf->numel() == 0) return absl::OkStatus();
-        TDICT_RETURN_IF_ERROR(
-            Annotate(internal::CheckWritable(*leaf), internal::Quote(name)));
-        return FillHoles(*leaf);
-      });
-}
+using internal::Ring;
 
 absl::Status CheckCursor(const ReplayCursor& cursor) {
   return cursor.next_id < 0 ? Invalid("the cursor is at ", cursor.next_id,
@@ -122,51 +48,94 @@ absl::Status CheckCursor(const ReplayCursor& cursor) {
                             : absl::OkStatus();
 }
 
+// Opens the buffer at `path`, if it is one that these arguments would create.
+absl::StatusOr<Ring> OpenMatching(const fs::path& path, Access access,
+                                  int64_t capacity, const TensorDict& example,
+                                  const ReplayBufferOptions& options) {
+  TDICT_ASSIGN_OR_RETURN(Ring ring, Ring::Open(path, access));
+  TDICT_RETURN_IF_ERROR(
+      Annotate(ring.CheckMatches(capacity, example, options),
+               absl::StrCat(Printable(path.native()),
+                            " is another kind of replay buffer")));
+  return ring;
+}
+
+absl::StatusOr<Ring> CreateRing(int64_t capacity, const TensorDict& example,
+                                const ReplayBufferOptions& options) {
+  std::optional<Ring> source;
+  if (!options.restore_from.empty()) {
+    TDICT_ASSIGN_OR_RETURN(
+        source, OpenMatching(options.restore_from, Access::kReadOnly, capacity,
+                             example, options));
+  }
+  std::optional<Ring> ring;
+  TDICT_RETURN_IF_ERROR(Ring::Create(capacity, example, options,
+                                     source ? &*source : nullptr, &ring));
+  return *std::move(ring);
+}
+
+absl::StatusOr<Ring> OpenOrCreateRing(int64_t capacity,
+                                      const TensorDict& example,
+                                      const ReplayBufferOptions& options) {
+  if (options.path.empty() || options.if_exists == IfExists::kReplace)
+    return Invalid(
+        "open_if_exists needs a path, and cannot also replace what is there");
+  if (!internal::Stat(options.path / internal::kReplayControlFile).ok()) {
+    absl::StatusOr<Ring> created = CreateRing(capacity, example, options);
+    // Another process may have been quicker.
+    if (!absl::IsAlreadyExists(created.status())) return created;
+  }
+  return OpenMatching(options.path, Access::kReadWrite, capacity, example,
+                      options);
+}
+
+absl::Status CheckPriorities(const ReplayControl& control,
+                             absl::Span<const float> priorities, int64_t rows) {
+  if (control.priorities() == nullptr)
+    return internal::Precondition(
+        "the replay buffer was created without priorities");
+  if (std::ssize(priorities) != rows)
+    return Invalid("there are ", rows, " rows, but ", priorities.size(),
+                   " priorities");
+  return PriorityTree::Check(priorities);
+}
+
+absl::Status CheckOptions(const ReplayControl& control,
+                          const AppendOptions& options, int64_t rows) {
+  if (!options.ids.empty() && std::ssize(options.ids) != rows)
+    return Invalid("there are ", rows, " rows, but room for ",
+                   options.ids.size(), " ids");
+  if (options.trajectories.size() > 1 &&
+      std::ssize(options.trajectories) != rows)
+    return Invalid("there are ", rows, " rows, but ",
+                   options.trajectories.size(), " trajectories");
+  return options.priorities.empty()
+             ? absl::OkStatus()
+             : CheckPriorities(control, options.priorities, rows);
+}
+
 }  // namespace
 
-struct ReplayBuffer::State {
-  TensorDict handle;
-  internal::RowLayout layout;
-  std::unique_ptr<ReplayControl> control;
+struct ReplayBuffer::State : Ring {
+  explicit State(Ring ring)
+      : Ring(std::move(ring)),
+        row_rank(layout.rows().batch_size().size() - 1) {}
+
+  static absl::StatusOr<ReplayBuffer> Wrap(absl::StatusOr<Ring> ring) {
+    TDICT_RETURN_IF_ERROR(ring.status());
+    return ReplayBuffer(std::make_shared<const State>(*std::move(ring)));
+  }
+
   size_t row_rank;
-  bool writable;
+  mutable internal::Successors successors;
 };
 
 absl::StatusOr<ReplayBuffer> ReplayBuffer::Create(
     int64_t capacity, const TensorDict& example,
     const ReplayBufferOptions& options) {
-  TDICT_ASSIGN_OR_RETURN(
-      const ReplayControl::Initial initial,
-      ReplayControl::InitialFor(capacity,
-                                options.when_full == WhenFull::kOverwrite));
-  TDICT_ASSIGN_OR_RETURN(TensorDict zeros, RepeatedZerosLike(example));
-  TDICT_ASSIGN_OR_RETURN(
-      zeros, zeros.Expand(internal::Concat({capacity}, example.batch_size())));
-
-  if (!options.path.empty()) {
-    TDICT_ASSIGN_OR_RETURN(const internal::Node root,
-                           internal::OutlineToSave(zeros));
-    std::optional<ReplayBuffer> buffer;
-    TDICT_RETURN_IF_ERROR(internal::SaveTree(
-        root, options.path,
-        {.if_exists = options.if_exists, .checksums = false},
-        internal::TensorData::kZeros,
-        {.files = {{internal::kReplayControlFile, initial.header,
-                    initial.size}},
-         .open = [&] {
-           TDICT_ASSIGN_OR_RETURN(buffer,
-                                  Open(options.path, Access::kReadWrite));
-           return absl::OkStatus();
-         }}));
-    return *std::move(buffer);
-  }
-  TDICT_ASSIGN_OR_RETURN(const TensorDict rows, Share(zeros));
-  TDICT_ASSIGN_OR_RETURN(const Storage control, MemmapStorage(initial.size));
-  TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes,
-                         control.MutableBytes());
-  std::ranges::copy(internal::BytesOf(initial.header), bytes.begin());
-  TDICT_ASSIGN_OR_RETURN(const TensorDict handle, MakeHandle(rows, control));
-  return Attach(handle, Access::kReadWrite);
+  return State::Wrap(options.open_if_exists
+                         ? OpenOrCreateRing(capacity, example, options)
+                         : CreateRing(capacity, example, options));
 }
 
 absl::StatusOr<ReplayBuffer> ReplayBuffer::Create(
@@ -179,20 +148,7 @@ absl::StatusOr<ReplayBuffer> ReplayBuffer::Create(
 
 absl::StatusOr<ReplayBuffer> ReplayBuffer::Open(const fs::path& path,
                                                 Access access) {
-  TDICT_RETURN_IF_ERROR(CheckAccess(access));
-  // The control file comes first. Attach() finds it still in place only if the
-  // rows are from the same directory.
-  const absl::StatusOr<Storage> control =
-      MapStorage(path / internal::kReplayControlFile, {.access = access});
-  if (absl::IsNotFound(control.status()) && internal::Stat(path.native()).ok())
-    return internal::Precondition(Printable(path.native()),
-                                  " is not a replay buffer: it has no ",
-                                  internal::kReplayControlFile);
-  TDICT_RETURN_IF_ERROR(control.status());
-  TDICT_ASSIGN_OR_RETURN(const TensorDict rows,
-                         OpenDirectory(path, {.access = access}));
-  TDICT_ASSIGN_OR_RETURN(const TensorDict handle, MakeHandle(rows, *control));
-  return Annotate(Attach(handle, access), Printable(path.native()));
+  return State::Wrap(Ring::Open(path, access));
 }
 
 TensorDict ReplayBuffer::handle() const {
@@ -202,37 +158,14 @@ TensorDict ReplayBuffer::handle() const {
 
 absl::StatusOr<ReplayBuffer> ReplayBuffer::Attach(const TensorDict& handle,
                                                   Access access) {
-  TDICT_RETURN_IF_ERROR(CheckAccess(access));
-  const absl::StatusOr<Tensor> bytes = handle.GetTensor("control");
-  const absl::StatusOr<TensorDict> rows = handle.GetDict("rows");
-  if (!bytes.ok() || !rows.ok())
-    return Invalid("the dict is not the handle of a replay buffer");
-  const Storage& storage = bytes->storage();
-  if (!storage.is_shared() || !IsShared(*rows))
-    return internal::Precondition(
-        "the replay buffer is not in shared memory or a mapped file, so this "
-        "is a copy of it");
-  const bool writable = access == Access::kReadWrite;
-  if (writable) TDICT_RETURN_IF_ERROR(PrepareToWrite(handle));
-
-  TDICT_ASSIGN_OR_RETURN(internal::RowLayout layout,
-                         internal::RowLayout::Of(*rows));
-  TDICT_ASSIGN_OR_RETURN(File file, FileOf(storage));
-  TDICT_ASSIGN_OR_RETURN(std::unique_ptr<ReplayControl> control,
-                         ReplayControl::Attach(storage, std::move(file)));
-  if (control->capacity() != rows->batch_size()[0])
-    return internal::DataLoss(
-        "the replay buffer has batch size ", ShapeToString(rows->batch_size()),
-        ", but its control data is for ", control->capacity(), " rows");
-  // Now, so that the first row is as quick as the others.
-  if (writable) TDICT_RETURN_IF_ERROR(control->Admit(0));
-  TDICT_ASSIGN_OR_RETURN(TensorDict own, handle.ShallowCopy());
-  return ReplayBuffer(std::make_shared<const State>(
-      State{std::move(own), std::move(layout), std::move(control),
-            rows->batch_size().size() - 1, writable}));
+  return State::Wrap(Ring::Attach(handle, access));
 }
 
 int64_t ReplayBuffer::capacity() const { return state_->control->capacity(); }
+
+bool ReplayBuffer::is_prioritized() const {
+  return state_->options().prioritized;
+}
 
 int64_t ReplayBuffer::size() const { return std::min(next_id(), capacity()); }
 
@@ -244,12 +177,12 @@ absl::Status ReplayBuffer::Append(const TensorDict& rows) const {
 
 absl::Status ReplayBuffer::Append(const TensorDict& rows,
                                   Trajectory& trajectory) const {
-  return Append(rows, AppendOptions{.trajectory = &trajectory});
+  return Append(rows, AppendOptions{.trajectories = {&trajectory, 1}});
 }
 
 absl::Status ReplayBuffer::Append(const TensorDict& rows,
                                   const AppendOptions& options) const {
-  const auto& [trajectory, ids] = options;
+  const auto& [trajectories, ids, priorities] = options;
   if (!state_->writable)
     return internal::Precondition(
         "cannot append: the replay buffer is read-only");
@@ -260,23 +193,74 @@ absl::Status ReplayBuffer::Append(const TensorDict& rows,
   const auto source =
       state_->layout.Check(rows, batch_size.first(several ? 1 : 0));
   if (!source.ok()) return Annotate(source.status(), "cannot append");
-  if (!ids.empty() && std::ssize(ids) != count)
-    return Invalid("cannot append: there are ", count, " rows, but room for ",
-                   ids.size(), " ids");
+  if (const absl::Status status = CheckOptions(control, options, count);
+      !status.ok())
+    return Annotate(status, "cannot append");
   TDICT_RETURN_IF_ERROR(control.Admit(count));
 
   for (int64_t i = 0; i < count; ++i) {
+    Trajectory none;
+    Trajectory& trajectory =
+        trajectories.empty() ? none
+                             : trajectories[trajectories.size() > 1 ? i : 0];
     const ReplayControl::Ticket ticket =
-        control.Claim(trajectory != nullptr
-                          ? trajectory->last_id.value_or(ReplayControl::kNoRow)
-                          : ReplayControl::kNoRow);
+        control.Claim(trajectory.last_id.value_or(ReplayControl::kNoRow));
+    if (PriorityTree* tree = control.priorities())
+      tree->Set(ticket.slot, ticket.lap,
+                priorities.empty() ? tree->highest() : priorities[i],
+                /*is_new=*/true);
     state_->layout.Write(ticket.slot, *source,
                          several ? std::optional(i) : std::nullopt);
     control.Commit(ticket);
-    if (trajectory != nullptr) trajectory->last_id = ticket.id;
+    trajectory.last_id = ticket.id;
     if (!ids.empty()) ids[i] = ticket.id;
   }
   return control.Announce();
+}
+
+absl::StatusOr<ReplayBuffer> ReplayBuffer::RealTimeWriter() const {
+  if (!state_->writable)
+    return internal::Precondition("the replay buffer is read-only");
+  // The code of an append has pages too. One append to another buffer maps
+  // them.
+  TDICT_ASSIGN_OR_RETURN(TensorDict row, state_->Example());
+  TDICT_ASSIGN_OR_RETURN(row, row.Clone());
+  TDICT_ASSIGN_OR_RETURN(const ReplayBuffer rehearsal,
+                         Create(1, row, state_->options()));
+  TDICT_RETURN_IF_ERROR(rehearsal.Append(row));
+
+  TDICT_ASSIGN_OR_RETURN(Ring ring,
+                         Ring::Attach(state_->handle, Access::kReadWrite));
+  TDICT_RETURN_IF_ERROR(ring.KeepResident());
+  TDICT_RETURN_IF_ERROR(ring.control->EnterRealTime());
+  return State::Wrap(std::move(ring));
+}
+
+absl::Status ReplayBuffer::UpdatePriorities(
+    absl::Span<const int64_t> ids, absl::Span<const float> priorities) const {
+  const ReplayControl& control = *state_->control;
+  TDICT_RETURN_IF_ERROR(
+      Annotate(CheckPriorities(control, priorities, std::ssize(ids)),
+               "cannot update priorities"));
+  if (!state_->writable)
+    return internal::Precondition(
+        "cannot update priorities: the replay buffer is read-only");
+  PriorityTree& tree = *control.priorities();
+  const auto [begin, end] = control.Ids();
+  const ReplayControl::Ticket oldest = control.TicketOf(begin);
+  for (const int64_t id : ids) {
+    if (id < 0 || id >= end)
+      return internal::NotFound(
+          "cannot update priorities: no row has had the id ", id);
+    if (id >= begin) tree.Prefetch(control.Advanced(oldest, id - begin).slot);
+  }
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (ids[i] < begin) continue;
+    const ReplayControl::Ticket ticket =
+        control.Advanced(oldest, ids[i] - begin);
+    tree.Set(ticket.slot, ticket.lap, priorities[i], /*is_new=*/false);
+  }
+  return absl::OkStatus();
 }
 
 absl::StatusOr<TensorDict> ReplayBuffer::Gather(
@@ -313,6 +297,13 @@ absl::StatusOr<ReplayBatch> ReplayBuffer::Sample(int64_t count,
   return batch;
 }
 
+absl::StatusOr<ReplayBatch> ReplayBuffer::Sample(
+    int64_t count, uint64_t seed, const SampleOptions& options) const {
+  TDICT_RETURN_IF_ERROR(CountElements({count}).status());
+  return internal::SampleSteps(*state_->control, state_->layout,
+                               state_->successors, count, seed, options);
+}
+
 absl::StatusOr<ReplayBatch> ReplayBuffer::SampleWindows(int64_t count,
                                                         int64_t length,
                                                         uint64_t seed) const {
@@ -339,9 +330,13 @@ absl::Status ReplayBuffer::SampleInto(uint64_t seed, ReplayBatch& batch) const {
     return internal::Exhausted("cannot sample ", internal::Product(leading),
                                " rows; the limit is ", kMaxSampledRows);
   batch.ids.resize(internal::Product(leading));
-  return internal::SampleWindows(*state_->control, state_->layout,
-                                 leading.size() == 2 ? leading[1] : 1, seed,
-                                 batch.rows, absl::MakeSpan(batch.ids));
+  const ReplayControl& control = *state_->control;
+  const internal::WindowRules rules =
+      leading.size() == 2
+          ? internal::WindowRules{.before = leading[1] - 1}
+          : internal::WindowRules{.priorities = control.priorities()};
+  return internal::SampleRows(control, state_->layout, rules, seed, batch)
+      .status();
 }
 
 absl::StatusOr<ReplayBatch> ReplayBuffer::Read(ReplayCursor& cursor,
@@ -349,13 +344,13 @@ absl::StatusOr<ReplayBatch> ReplayBuffer::Read(ReplayCursor& cursor,
   TDICT_RETURN_IF_ERROR(CheckCursor(cursor));
   if (max_rows < 1)
     return Invalid("max_rows is ", max_rows, ", but must be positive");
-  internal::Stretch stretch =
-      internal::FindStretch(*state_->control, cursor.next_id, max_rows);
+  internal::ReadyRows ready =
+      internal::FindReadyRows(*state_->control, cursor.next_id, max_rows);
   TDICT_ASSIGN_OR_RETURN(
       TensorDict rows,
-      internal::CopyStretch(*state_->control, state_->layout, stretch));
-  cursor = {stretch.next, cursor.missed + stretch.missed};
-  return ReplayBatch{std::move(rows), std::move(stretch.ids)};
+      internal::CopyReadyRows(*state_->control, state_->layout, ready));
+  cursor = {ready.next, cursor.missed + ready.missed};
+  return ReplayBatch{std::move(rows), std::move(ready.ids)};
 }
 
 absl::Status ReplayBuffer::Wait(const ReplayCursor& cursor,
@@ -364,7 +359,7 @@ absl::Status ReplayBuffer::Wait(const ReplayCursor& cursor,
   const ReplayControl& control = *state_->control;
   if (control.Wait(
           [&] {
-            return !internal::FindStretch(control, cursor.next_id, 1)
+            return !internal::FindReadyRows(control, cursor.next_id, 1)
                         .ids.empty();
           },
           timeout))
@@ -375,5 +370,16 @@ absl::Status ReplayBuffer::Wait(const ReplayCursor& cursor,
 
 // The rows go first: their stamps must not reach the disk without them.
 absl::Status ReplayBuffer::Flush() const { return state_->handle.Flush(); }
+
+absl::Status ReplayBuffer::Snapshot(const fs::path& path,
+                                    IfExists if_exists) const {
+  if (path.empty()) return Invalid("a snapshot needs a path");
+  ReplayBufferOptions options = state_->options();
+  options.path = path;
+  options.if_exists = if_exists;
+  TDICT_ASSIGN_OR_RETURN(const TensorDict example, state_->Example());
+  return Ring::Create(capacity(), example, options, state_.get(),
+                      /*opened=*/nullptr);
+}
 
 }  // namespace tdict

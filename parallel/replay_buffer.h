@@ -1,5 +1,5 @@
 // A ring buffer of rows that processes on one machine append to and sample from
-// at the same time. See docs/training.md.
+// at the same time. See docs/replay.md.
 #ifndef TDICT_PARALLEL_REPLAY_BUFFER_H_
 #define TDICT_PARALLEL_REPLAY_BUFFER_H_
 
@@ -15,59 +15,11 @@
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "tdict/memmap/map_options.h"
+#include "tdict/parallel/replay_options.h"
 #include "tdict/tensordict/schema.h"
 #include "tdict/tensordict/tensordict.h"
 
 namespace tdict {
-
-// What ReplayBuffer::Append() does once the buffer is full.
-enum class WhenFull : uint8_t {
-  // Overwrite the oldest rows.
-  kOverwrite,
-  // Return ResourceExhausted. Reading rows does not free their space.
-  kRefuse,
-};
-
-struct ReplayBufferOptions {
-  // The memmap directory to create. If empty, the buffer is in anonymous shared
-  // memory.
-  std::filesystem::path path;
-  WhenFull when_full = WhenFull::kOverwrite;
-  // Even with kReplace, a buffer that is open for writing is never replaced.
-  IfExists if_exists = IfExists::kFail;
-};
-
-// Rows copied out of a ReplayBuffer.
-struct ReplayBatch {
-  TensorDict rows;
-  // The id of each row, in row-major order. Ids count up from 0 in the order of
-  // appending, and are never reused. An id can be skipped, for example when its
-  // writer was killed before it finished the row.
-  std::vector<int64_t> ids;
-};
-
-// Marks the rows that are appended with it as consecutive steps, for
-// SampleWindows(). Use a new one for each episode, and do not share one between
-// threads.
-struct Trajectory {
-  // The id of the latest step. Append() updates it.
-  std::optional<int64_t> last_id;
-};
-
-struct AppendOptions {
-  // If set, the rows are recorded as the next steps of this trajectory.
-  Trajectory* trajectory = nullptr;
-  // If not empty, receives the id of each row, and must have that length.
-  absl::Span<int64_t> ids;
-};
-
-// A reader's position in the order of appending, for Read() and Wait().
-struct ReplayCursor {
-  // The id at which the next Read() starts.
-  int64_t next_id = 0;
-  // How many ids were overwritten before this reader reached them.
-  int64_t missed = 0;
-};
 
 // A ring buffer with a fixed number of slots, each holding one row, in shared
 // memory or a memmap directory.
@@ -113,6 +65,9 @@ class ReplayBuffer {
   // The number of slots, which is the most rows that the buffer can hold.
   int64_t capacity() const;
 
+  // Whether it was created with priorities.
+  bool is_prioritized() const;
+
   // The number of slots in use, including those of unfinished rows.
   int64_t size() const;
   // The id that the next row will get. A cursor that starts there sees only new
@@ -128,26 +83,47 @@ class ReplayBuffer {
   absl::Status Append(const TensorDict& rows) const;
 
   // Appends `rows` under the rules of Append(rows), and records them as the
-  // next steps of `trajectory`, so that SampleWindows() can find them.
+  // next steps of `trajectory`, so that windows can find them.
   absl::Status Append(const TensorDict& rows, Trajectory& trajectory) const;
 
-  // Appends `rows` under the rules of Append(rows), and can report their ids.
+  // Appends `rows` under the rules of Append(rows), with their trajectories and
+  // priorities, and can report their ids.
   absl::Status Append(const TensorDict& rows,
                       const AppendOptions& options) const;
+
+  // Returns this buffer as a writer for a control loop. Its appends make no
+  // system call, and take no page fault unless the buffer is on a disk. That
+  // holds in this process only, so call this after any fork.
+  //
+  // Locks the buffer in memory. If the limit on locked memory forbids that and
+  // the machine has swap, returns ResourceExhausted. See docs/replay.md.
+  absl::StatusOr<ReplayBuffer> RealTimeWriter() const;
+
+  // Sets the priorities of the rows with these ids. Skips rows that have been
+  // overwritten. If an id appears twice, its last priority counts. A priority
+  // is from 0 to 1e9, and the buffer must be open for writing.
+  absl::Status UpdatePriorities(absl::Span<const int64_t> ids,
+                                absl::Span<const float> priorities) const;
 
   // Copies the rows with these ids, in that order. Returns NotFound if one has
   // been overwritten, or is not written yet.
   absl::StatusOr<TensorDict> Gather(absl::Span<const int64_t> ids) const;
 
-  // Copies `count` rows, drawn uniformly with replacement. The same seed gives
-  // the same rows as long as nothing is appended. Returns FailedPrecondition if
-  // the buffer has no rows yet.
+  // Copies `count` rows, drawn with replacement: uniformly, or if the buffer
+  // has priorities, in proportion to them. The same seed gives the same rows as
+  // long as the buffer does not change. Returns FailedPrecondition if the
+  // buffer has no rows yet.
   absl::StatusOr<ReplayBatch> Sample(int64_t count, uint64_t seed) const;
+
+  // Draws `count` rows as Sample(count, seed) does, with the steps around them
+  // and their importance weights. The result has the ids of the drawn rows.
+  absl::StatusOr<ReplayBatch> Sample(int64_t count, uint64_t seed,
+                                     const SampleOptions& options) const;
 
   // Copies `count` windows, drawn uniformly with replacement, each of `length`
   // consecutive steps of one trajectory. The result's batch size starts with
-  // [count, length]. Returns FailedPrecondition if the buffer has no such
-  // window.
+  // [count, length]. Ignores priorities. Returns FailedPrecondition if the
+  // buffer has no such window.
   absl::StatusOr<ReplayBatch> SampleWindows(int64_t count, int64_t length,
                                             uint64_t seed) const;
 
@@ -170,6 +146,15 @@ class ReplayBuffer {
   // Waits until the rows appended so far are on disk. Only a power failure
   // calls for this: rows survive the death of every process without it.
   absl::Status Flush() const;
+
+  // Saves a copy of the buffer as a directory, atomically and durably, while
+  // writers go on. It has the rows that the buffer held at one moment during
+  // the call, with their ids, trajectories and priorities. Open() opens it, and
+  // ReplayBufferOptions::restore_from copies it back.
+  //
+  // Returns Aborted if the writers keep overtaking the copy.
+  absl::Status Snapshot(const std::filesystem::path& path,
+                        IfExists if_exists = IfExists::kFail) const;
 
  private:
   struct State;

@@ -351,8 +351,8 @@ TEST(ReplayDirectoryTest, ControlDataThatIsMissingDamagedOrNewerIsNamed) {
   };
   for (size_t size = 0; size < good.size(); size += 7)
     EXPECT_ERROR(kDataLoss, "control data", open_with(good.substr(0, size)));
-  EXPECT_ERROR(kUnimplemented, "version 2",
-               open_with(std::string(good).replace(8, 1, "\2")));
+  EXPECT_ERROR(kUnimplemented, "version 3",
+               open_with(std::string(good).replace(8, 1, "\3")));
   EXPECT_ERROR(
       kDataLoss, "for 5 rows",
       open_with(std::string(good).replace(16, 1, "\5") + std::string(16, 0)));

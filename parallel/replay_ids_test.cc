@@ -27,8 +27,8 @@ TEST(ReplayIds, AppendReportsThemAndGatherReadsByThem) {
   ASSERT_OK(buffer.Append(Rows(100, 3)));
   Numbers ids(2);
   Trajectory trajectory;
-  ASSERT_OK(buffer.Append(
-      Rows(103, 2), {.trajectory = &trajectory, .ids = absl::MakeSpan(ids)}));
+  ASSERT_OK(buffer.Append(Rows(103, 2), {.trajectories = {&trajectory, 1},
+                                         .ids = absl::MakeSpan(ids)}));
   EXPECT_EQ(ids, Numbers({3, 4}));
   EXPECT_EQ(trajectory.last_id, 4);
   EXPECT_EQ(IntsAt(buffer.Gather({4, 1, 4}), "t"), Numbers({104, 101, 104}));

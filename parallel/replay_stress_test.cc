@@ -1,12 +1,16 @@
-// Writers that are killed at random, and readers that check every row.
+// Writers that are killed at random, and readers that check every row. With
+// priorities, the writers also update those, and snapshots are taken and
+// killed.
 //
 // $TDICT_STRESS_ROWS and $TDICT_STRESS_WRITERS make it larger.
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <cstdint>
 #include <cstring>
 #include <filesystem>
+#include <map>
 #include <optional>
 #include <random>
 #include <thread>
@@ -67,6 +71,7 @@ struct Scoreboard {
   std::atomic<int64_t> torn;
   std::atomic<int64_t> sampled;
   std::atomic<int64_t> read;
+  std::atomic<int64_t> snapshots;
   // The id below which writers must stay for the reader to miss nothing.
   std::atomic<int64_t> limit;
   int64_t missed;
@@ -82,6 +87,7 @@ class ReplayStressTest : public ::testing::Test {
     const TensorDict row = Must(Zeros({}, schema_));
     const Serials serials(row);
     Trajectory trajectory;
+    std::mt19937_64 random(life);
     for (int64_t step = 1;; ++step) {
       while (paced && buffer.next_id() >= board_.limit)
         std::this_thread::yield();
@@ -89,6 +95,11 @@ class ReplayStressTest : public ::testing::Test {
       std::ranges::fill(serials.tail, life * kStepsPerWriter + step);
       Must(buffer.Append(row, trajectory));
       board_.lives[life].appended = step;
+      if (!buffer.is_prioritized()) continue;
+      const int64_t id = *trajectory.last_id -
+                         static_cast<int64_t>(random() % buffer.capacity());
+      Must(buffer.UpdatePriorities({std::max<int64_t>(id, 0)},
+                                   {static_cast<float>(random() % 100)}));
     }
   }
 
@@ -105,6 +116,49 @@ class ReplayStressTest : public ::testing::Test {
         board_.torn +=
             int64_t{serials[i] != serials[i - i % length] + i % length};
       board_.sampled += serials.size();
+      if (buffer.is_prioritized()) SampleByPriority(buffer, seed);
+    }
+  }
+
+  void SampleByPriority(const ReplayBuffer& buffer, uint64_t seed) const {
+    const absl::StatusOr<ReplayBatch> batch =
+        buffer.Sample(64, seed, {.windows = {{"head", 1, 0}, {"next", 1, 0}}});
+    if (absl::IsFailedPrecondition(batch.status())) return;
+    const Serials serials(Must(batch).rows);
+    board_.torn += serials.CountTorn();
+    for (int64_t i = 1; i < serials.size(); i += 2)
+      board_.torn +=
+          int64_t{serials[i - 1] !=
+                  serials[i] - (serials[i] % kStepsPerWriter == 1 ? 0 : 1)};
+  }
+
+  // A snapshot must have the rows of one moment. So each writer's steps in it
+  // are consecutive, and it is full.
+  void CheckSnapshot() const {
+    const ReplayBuffer snapshot = Must(ReplayBuffer::Open(temp_ / "snapshot"));
+    ReplayCursor cursor;
+    const ReplayBatch batch = Must(snapshot.Read(cursor, snapshot.capacity()));
+    const Serials serials(batch.rows);
+    EXPECT_EQ(serials.CountTorn(), 0);
+    EXPECT_GE(serials.size(), snapshot.size() * 9 / 10 - 100);
+    std::map<int64_t, int64_t> last;
+    for (int64_t i = 0; i < serials.size(); ++i) {
+      const auto each =
+          last.try_emplace(serials[i] / kStepsPerWriter, serials[i] - 1).first;
+      ASSERT_EQ(++each->second, serials[i]);
+    }
+    if (serials.size() > 100) SampleByPriority(snapshot, 0);
+  }
+
+  void TakeSnapshots() const {
+    const ReplayBuffer buffer = Must(ReplayBuffer::Open(path_));
+    while (!HasFailure()) {
+      const absl::Status status =
+          buffer.Snapshot(temp_ / "snapshot", IfExists::kReplace);
+      if (absl::IsAborted(status)) continue;
+      Must(status);
+      CheckSnapshot();
+      ++board_.snapshots;
     }
   }
 
@@ -128,18 +182,19 @@ class ReplayStressTest : public ::testing::Test {
   }
 
   // Returns the rows that were appended, and that the cursor never gave.
-  int64_t Run(int64_t capacity, bool paced) {
+  int64_t Run(int64_t capacity, bool paced, bool prioritized = false) {
     const int64_t rows = TestSetting("TDICT_STRESS_ROWS", 300'000);
-    const ReplayBuffer buffer =
-        Must(ReplayBuffer::Create(capacity, schema_, {.path = path_}));
+    const ReplayBuffer buffer = Must(ReplayBuffer::Create(
+        capacity, schema_, {.path = path_, .prioritized = prioritized}));
     Child sampler([&] { Sample(); });
     Child drainer([&] { Drain(capacity / 2); });
     std::vector<std::optional<Child>> writers(
         TestSetting("TDICT_STRESS_WRITERS", 4));
     std::mt19937_64 random(TestSeed());
+    std::optional<Child> saver;
     int64_t lives = 0;
     for (; (buffer.next_id() < rows || board_.sampled < rows / 10 ||
-            lives < 30) &&
+            lives < 30 || (prioritized && board_.snapshots < 10)) &&
            lives < Scoreboard::kMostLives;
          ++lives) {
       std::optional<Child>& writer =
@@ -149,8 +204,15 @@ class ReplayStressTest : public ::testing::Test {
         EXPECT_EQ(writer->Kill(), -SIGKILL);
       }
       writer.emplace([&] { Write(lives, paced); });
+      if (prioritized && random() % 16 == 0) {
+        if (saver) {
+          EXPECT_EQ(saver->Kill(), -SIGKILL);
+        }
+        saver.emplace([&] { TakeSnapshots(); });
+      }
       absl::SleepFor(absl::Microseconds(random() % 20'000));
     }
+    saver.reset();
     writers.clear();
     board_.stop = true;
     EXPECT_EQ(sampler.Wait(), 0);
@@ -163,9 +225,10 @@ class ReplayStressTest : public ::testing::Test {
       unread += std::max<int64_t>(life.appended - life.last_read, 0);
     absl::PrintF(
         "%d ids, %d laps, %d kills, %d rows sampled, %d read in order, %d "
-        "missed\n",
+        "missed, %d snapshots\n",
         buffer.next_id(), buffer.next_id() / capacity, lives,
-        board_.sampled.load(), board_.read.load(), board_.missed);
+        board_.sampled.load(), board_.read.load(), board_.missed,
+        board_.snapshots.load());
     return unread;
   }
 
@@ -187,6 +250,30 @@ TEST_F(ReplayStressTest, ReaderThatKeepsUpLosesNoRow) {
   EXPECT_EQ(Run(8192, /*paced=*/true), 0);
   EXPECT_EQ(board_.torn, 0);
   EXPECT_EQ(board_.missed, 0);
+}
+
+TEST_F(ReplayStressTest, KillsSpoilNoSnapshotAndSkewNoPriority) {
+  constexpr int64_t kCapacity = 4096;
+  const int64_t unread = Run(kCapacity, /*paced=*/false, /*prioritized=*/true);
+  EXPECT_EQ(board_.torn, 0);
+  EXPECT_LE(unread, board_.missed);
+  CheckSnapshot();
+
+  // Whatever the kills left in the sums, equal priorities draw every row
+  // equally often.
+  const ReplayBuffer buffer =
+      Must(ReplayBuffer::Open(path_, Access::kReadWrite));
+  ReplayCursor cursor;
+  const std::vector<int64_t> ids = Must(buffer.Read(cursor, kCapacity)).ids;
+  Must(buffer.UpdatePriorities(ids, std::vector<float>(ids.size(), 0.5F)));
+  std::map<int64_t, int> counts;
+  const ReplayBatch batch =
+      Must(buffer.Sample(25 * std::ssize(ids), TestSeed()));
+  for (const int64_t id : batch.ids) ++counts[id];
+  double chi_square = 0;
+  for (const int64_t id : ids) chi_square += std::pow(counts[id] - 25, 2) / 25;
+  EXPECT_EQ(counts.size(), ids.size());
+  EXPECT_LT(chi_square, kCapacity + 6 * std::sqrt(2 * kCapacity));
 }
 
 }  // namespace

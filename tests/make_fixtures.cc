@@ -93,5 +93,13 @@ int main(int argc, char** argv) {
   tdict::Must(buffer.Append(
       tdict::Must(tdict::TensorDict::Create({6}, {{"t", tdict::Iota({6})}})),
       trajectory));
+  // Version 2 of the control data, which only priorities need.
+  const tdict::ReplayBuffer prioritized =
+      tdict::Must(tdict::ReplayBuffer::Create(
+          4, {{"t", tdict::DType::kInt64}},
+          {.path = directory / "prioritized", .prioritized = true}));
+  tdict::Must(prioritized.Append(
+      tdict::Must(tdict::TensorDict::Create({6}, {{"t", tdict::Iota({6})}})),
+      {.priorities = {8, 8, 1, 2, 0, 4}}));
   return MakeHalfAppliedCommit(directory / "journal/log.h5") ? 0 : 1;
 }

@@ -35,6 +35,8 @@ class Random {
     return static_cast<int64_t>(absl::Uint128High64(
         absl::uint128(Next()) * static_cast<uint64_t>(limit)));
   }
+  // From 0 up to but not including 1.
+  double Fraction() { return static_cast<double>(Next() >> 11) * 0x1p-53; }
 
  private:
   uint64_t state_;

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 
+#include "absl/status/status.h"
 #include "absl/types/span.h"
 #include "tdict/tensor/storage.h"
 
@@ -13,6 +14,10 @@ namespace tdict::internal {
 // nothing unless that is shared and writable, or before Linux 5.14.
 void PrefaultForWriting(const Storage& storage,
                         absl::Span<const std::byte> bytes);
+
+// Maps every page of `storage`, which is shared and writable, and keeps the
+// pages in memory for as long as it is mapped. A forked child inherits neither.
+absl::Status KeepResident(const Storage& storage);
 
 }  // namespace tdict::internal
 

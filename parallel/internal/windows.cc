@@ -72,6 +72,21 @@ absl::StatusOr<TensorDict> CutIntoWindows(const TensorDict& flat,
   return LazyStack(std::move(windows));
 }
 
+absl::Status AddToBatch(TensorDict& batch, const Key& key, const Entry& entry) {
+  if (key.empty()) return absl::OkStatus();
+  if (batch.Contains(key))
+    return Invalid("the data already has the key ", key, "; choose another");
+  const auto* leaf = entry.As<Tensor>();
+  if (leaf == nullptr || leaf->rank() >= batch.rank())
+    return batch.Set(key, entry);
+  Shape padded = leaf->shape();
+  padded.resize(batch.rank(), 1);
+  TDICT_ASSIGN_OR_RETURN(Tensor wide, leaf->Reshape(padded));
+  TDICT_ASSIGN_OR_RETURN(wide, wide.Expand(batch.batch_size()));
+  TDICT_ASSIGN_OR_RETURN(wide, wide.Clone());
+  return batch.Set(key, wide);
+}
+
 absl::StatusOr<WindowedKeys> WindowedKeys::Create(
     const TensorDict& data, std::vector<KeyWindow> windows) {
   WindowedKeys result;

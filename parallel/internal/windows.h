@@ -31,6 +31,11 @@ absl::Status CheckWindows(absl::Span<const KeyWindow> windows,
 absl::StatusOr<TensorDict> CutIntoWindows(const TensorDict& flat,
                                           int64_t steps);
 
+// Adds masks, ids or the like to a sample, unless `key` is empty. Refuses a key
+// that the data has. A tensor that lacks some of the batch dimensions is
+// repeated along them.
+absl::Status AddToBatch(TensorDict& batch, const Key& key, const Entry& entry);
+
 // The keys of some data, divided among windows. Each part is gathered with its
 // own rows, and Merge() puts the results together again.
 class WindowedKeys {

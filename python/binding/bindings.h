@@ -13,7 +13,8 @@ void BindLeaves(nb::module_& module);
 void BindFiles(nb::module_& module);
 void BindSending(nb::module_& module);
 void BindStreams(nb::module_& module);
-void BindTraining(nb::module_& module);
+void BindLoader(nb::module_& module);
+void BindReplay(nb::module_& module);
 
 }  // namespace tdict::python
 

@@ -11,7 +11,8 @@ NB_MODULE(_core, module) {
   BindFiles(module);
   BindSending(module);
   BindStreams(module);
-  BindTraining(module);
+  BindLoader(module);
+  BindReplay(module);
 }
 
 }  // namespace tdict::python

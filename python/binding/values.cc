@@ -88,6 +88,15 @@ std::vector<Key> ToKeys(nb::handle keys) {
   return result;
 }
 
+Key ToKeyOrEmpty(nb::handle key) { return key.is_none() ? Key() : ToKey(key); }
+
+std::vector<KeyWindow> ToWindows(nb::handle windows) {
+  std::vector<KeyWindow> result;
+  for (const nb::handle each : windows)
+    result.push_back({ToKey(each[0]), ToInteger(each[1]), ToInteger(each[2])});
+  return result;
+}
+
 nb::object FromKey(const Key& key) {
   if (key.size() == 1) return FromText(key.names()[0]);
   nb::list names;

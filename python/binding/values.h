@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "tdict/parallel/key_window.h"
 #include "tdict/python/binding/errors.h"
 #include "tdict/tensor/index.h"
 #include "tdict/tensor/shape.h"
@@ -25,6 +26,10 @@ nb::object FromText(std::string_view text);
 Key ToKey(nb::handle key);
 // An iterable of keys.
 std::vector<Key> ToKeys(nb::handle keys);
+// A key, or None for the empty key.
+Key ToKeyOrEmpty(nb::handle key);
+// An iterable of (key, steps before, steps after).
+std::vector<KeyWindow> ToWindows(nb::handle windows);
 
 // A str for one name, and otherwise a tuple.
 nb::object FromKey(const Key& key);

@@ -11,7 +11,7 @@ import numpy as np
 
 from tdict import _core, _torch
 from tdict._dict import Dict, as_rows, wrap
-from tdict._types import Key, choose
+from tdict._types import Key, choose, windows_of
 
 _SHUFFLES = {"none": 0, "rows": 1, "blocks": 2}
 # With other values of these, a position would stand for other rows.
@@ -89,7 +89,7 @@ class Loader:
         own_rank, own_world_size = _place_in_the_world()
         order = ("rows" if shuffle else "none") if isinstance(shuffle, bool) else shuffle
         self._data = data
-        self._keys = position_key, mask_key
+        self._position_key = position_key
         self._transform = transform
         self._options: dict[str, Any] = {
             "rows": len(data) if data.batch_size else 0,
@@ -104,14 +104,10 @@ class Loader:
             "mixed_blocks": operator.index(mixed_blocks),
             "threads": operator.index(threads),
             "episode_weights": [float(weight) for weight in episode_weights],
-            "windows": [],
+            "windows": windows_of(window) if isinstance(window, Mapping) else [],
+            "mask_key": mask_key,
         }
-        if isinstance(window, Mapping):
-            self._options["windows"] = [
-                (key, operator.index(before), operator.index(after))
-                for key, (before, after) in window.items()
-            ]
-        elif window is not None:
+        if window is not None and not isinstance(window, Mapping):
             before, after = map(operator.index, window)
             self._options |= {"before": before, "after": after, "episode_starts": starts}
         self._core = _core.Loader(data._core, self._options)
@@ -143,7 +139,7 @@ class Loader:
 
     def _next(self, loop: object) -> Dict | None:
         self._check_is_current(loop)
-        batch = self._core.next(*self._keys)
+        batch = self._core.next(self._position_key)
         return None if batch is None else wrap(batch, self._data._torch)
 
     def _batches(self, loop: object) -> Iterator[Dict]:

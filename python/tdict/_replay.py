@@ -1,6 +1,8 @@
 """A ring of rows that processes append to and sample from at the same time."""
 
+import os
 import random
+from collections.abc import Mapping, Sequence
 from multiprocessing import reduction
 from typing import Any, Literal, NoReturn, Self
 
@@ -8,7 +10,14 @@ import numpy as np
 
 from tdict import _convert, _core
 from tdict._dict import Dict, wrap
-from tdict._types import Framework, Key, Path, access_of, is_torch
+from tdict._types import Framework, Key, Path, access_of, is_torch, windows_of
+
+
+def _priorities(given: Any, count: int) -> Any:
+    """One number is repeated `count` times."""
+    plain = given.detach().cpu().float() if hasattr(given, "detach") else given
+    array = np.asarray(plain, np.float32)
+    return np.full(count, array) if array.ndim == 0 else array.ravel()
 
 
 class Trajectory:
@@ -36,6 +45,9 @@ class ReplayBuffer:
         path: Path | None = None,
         ring: bool = True,
         overwrite: bool = False,
+        prioritized: bool = False,
+        open_if_exists: bool = False,
+        restore_from: Path | None = None,
         framework: Framework = "numpy",
     ) -> None:
         """Creates an empty buffer whose rows have the keys, dtypes and shapes of `example`.
@@ -45,13 +57,26 @@ class ReplayBuffer:
                 in anonymous shared memory.
             ring: whether a full buffer overwrites its oldest rows, and does not raise BufferError.
             overwrite: whether to replace what is at `path`.
+            prioritized: whether rows have priorities, by which sample() draws them.
+            open_if_exists: whether to open the buffer at `path`, if there is one. It must have been
+                created with the same rows, capacity, `ring` and `prioritized`.
+            restore_from: a snapshot() of such a buffer, which the new one starts as a copy of.
         """
         torch = is_torch(framework)
         row = _core.to_dict(example, (), False)
-        self._use(_core.ReplayBuffer.create(capacity, row, path, ring, overwrite), "r+", torch)
+        options = {
+            "path": None if path is None else os.fspath(path),
+            "ring": bool(ring),
+            "overwrite": bool(overwrite),
+            "prioritized": bool(prioritized),
+            "open_if_exists": bool(open_if_exists),
+            "restore_from": None if restore_from is None else os.fspath(restore_from),
+        }
+        self._use(_core.ReplayBuffer.create(capacity, row, options), "r+", torch)
 
     def _use(self, core: _core.ReplayBuffer, mode: Literal["r", "r+"], torch: bool) -> Self:
         self._core, self._row, self._mode, self._torch = core, core.row(), mode, torch
+        self._prioritized = core.is_prioritized()
         return self
 
     @classmethod
@@ -78,6 +103,11 @@ class ReplayBuffer:
         return self._core.capacity()
 
     @property
+    def is_prioritized(self) -> bool:
+        """Whether it was created with priorities."""
+        return self._prioritized
+
+    @property
     def next_id(self) -> int:
         """The id that the next row will get."""
         return self._core.next_id()
@@ -88,35 +118,98 @@ class ReplayBuffer:
     def __repr__(self) -> str:
         return f"<tdict.ReplayBuffer with {len(self)} of {self.capacity} rows>"
 
-    def append(self, rows: Any, trajectory: Trajectory | None = None) -> Any:
+    def append(
+        self,
+        rows: Any,
+        trajectory: Trajectory | Sequence[Trajectory] | None = None,
+        *,
+        priority: Any = None,
+    ) -> Any:
         """Appends one row and returns its id, or several and returns an array of their ids.
 
         `rows` is a Dict, TensorDict or mapping with exactly the buffer's keys. Arrays must have its
         dtypes, and Python numbers take them. Several rows have one more leading dimension.
+
+        Args:
+            trajectory: the one that the rows are the next steps of, or one for each row, as for one
+                step of many environments.
+            priority: one for all the rows, or one for each. By default, the highest so far.
         """
-        steps = None if trajectory is None else trajectory._core
-        row_id = self._core.append_quickly(rows, steps)
-        if row_id is not None:
-            return row_id
-        return self._core.append(_convert.to_rows(rows, self._row), steps, self._torch)
+        if trajectory is None or isinstance(trajectory, Trajectory):
+            steps = None if trajectory is None else trajectory._core
+            if priority is None and (row_id := self._core.append_quickly(rows, steps)) is not None:
+                return row_id
+            trajectories = [] if steps is None else [steps]
+        else:
+            trajectories = [each._core for each in trajectory]
+            if len(set(trajectories)) < len(trajectories):
+                raise ValueError("a trajectory appears twice; each environment needs its own")
+        given = _convert.to_rows(rows, self._row)
+        if priority is not None:
+            several = len(given.batch_size()) > len(self._row.batch_size())
+            priority = _priorities(priority, given.batch_size()[0] if several else 1)
+        return self._core.append(given, trajectories, priority, self._torch)
+
+    def real_time_writer(self) -> Self:
+        """This buffer as a writer for a control loop, in this process only.
+
+        Its appends make no system call, and the buffer's pages stay in memory. Python itself can
+        still do either, for example to allocate.
+        """
+        return type(self).__new__(type(self))._use(self._core.real_time_writer(), "r+", self._torch)
 
     def sample(
         self,
         count: int,
         *,
         length: int | None = None,
+        window: Mapping[Key, tuple[int, int]] | None = None,
+        done_key: Key | None = None,
+        beta: float = 1.0,
         seed: int | None = None,
         id_key: Key | None = None,
+        mask_key: Key | None = "mask",
+        weight_key: Key | None = "priority_weight",
     ) -> Dict:
-        """Copies `count` rows, drawn uniformly with replacement.
+        """Copies `count` rows, drawn with replacement: uniformly, or by priority if it has those.
 
         Args:
-            length: if given, draws windows of so many consecutive steps of one Trajectory.
+            length: if given, draws runs of so many consecutive steps of one Trajectory, uniformly.
+            window: the steps before and after the drawn row for each of some keys, such as
+                {"pixels": (3, 1), "reward": (0, 2)}. Steps outside the row's episode repeat its
+                first or last one, and are false under the same key in `mask_key`. A step is not
+                drawn while its window lacks a step that is overwritten or not written yet.
+            done_key: the leaf that is not zero at the last step of an episode, however that ended.
+                A window with steps after the drawn one needs it.
+            beta: with priorities, the exponent of the importance weights, which are at `weight_key`.
+                The largest in a sample is 1.
             seed: by default, one from Python's `random`.
             id_key: a key under which the result also has the ids of its rows.
         """
         seed = random.getrandbits(64) if seed is None else seed % 2**64
-        return wrap(self._core.sample(count, length, seed, id_key), self._torch)
+        if window is None and (length is not None or not self._prioritized):
+            return wrap(self._core.sample(count, length, seed, id_key), self._torch)
+        if length is not None:
+            raise ValueError("give either `length` or `window`")
+        if window is not None and not isinstance(window, Mapping):
+            raise TypeError('`window` maps keys to steps, such as {"obs": (3, 1)}')
+        options = {
+            "windows": windows_of(window or {}),
+            "done_key": done_key,
+            "mask_key": mask_key,
+            "beta": float(beta),
+            "weight_key": weight_key,
+        }
+        return wrap(self._core.sample_steps(count, seed, id_key, options), self._torch)
+
+    def update_priorities(self, ids: Any, priorities: Any) -> None:
+        """Sets the priorities of the rows with these ids, except those that have been overwritten.
+
+        `priorities` is one number, or one for each id, from 0 to 1e9.
+        """
+        numbers = np.asarray(ids, dtype=None if np.size(ids) else np.int64)
+        numbers = numbers.astype(np.int64, casting="same_kind", copy=False).ravel()
+        self._core.update_priorities(numbers, _priorities(priorities, len(numbers)))
 
     def __getitem__(self, ids: Any) -> Dict:
         """Copies the row with an id, or those with several. KeyError if one is not held."""
@@ -135,10 +228,18 @@ class ReplayBuffer:
         """Waits until the rows are on disk. Only a power failure calls for this."""
         self._core.flush()
 
+    def snapshot(self, path: Path, *, overwrite: bool = False) -> None:
+        """Saves a copy of the buffer as a directory, atomically, while writers go on.
+
+        It has the rows of one moment, with their ids, trajectories and priorities. open() opens it,
+        and `restore_from` copies it back.
+        """
+        self._core.snapshot(path, overwrite)
+
     def __reduce__(self) -> NoReturn:
         raise TypeError(
             "a replay buffer is shared, so only multiprocessing can pickle it; "
-            "to keep its rows, save what reader().read() gives"
+            "to keep it, use snapshot()"
         )
 
 

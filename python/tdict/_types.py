@@ -1,5 +1,6 @@
 """The types of arguments, and the checks that several modules share."""
 
+import operator
 import os
 from collections.abc import Mapping
 from typing import Literal, TypeVar
@@ -31,3 +32,11 @@ def is_torch(framework: Framework) -> bool:
 
 def access_of(mode: Mode) -> _core.Access:
     return choose("mode", mode, _ACCESS)
+
+
+def windows_of(window: Mapping[Key, tuple[int, int]]) -> list[tuple[Key, int, int]]:
+    """Each key with its steps before and after, as the extension takes them."""
+    return [
+        (key, operator.index(before), operator.index(after))
+        for key, (before, after) in window.items()
+    ]

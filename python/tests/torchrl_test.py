@@ -105,6 +105,39 @@ class ReplayBufferTest(Case):
         self.assertEqual(len(ours), 20)
         self.assertTrue(torch.equal(buffer[:]["th"][1:10], buffer[:]["next", "th"][:9]))
 
+    def test_a_collectors_trajectories_give_windows(self):
+        rows = steps(8).to_tensordict()
+        rows["collector", "traj_ids"] = torch.tensor([5, 5, 6, 7, 5, 5, 7, 7])
+        rows["next", "done"] = torch.tensor([0, 0, 1, 0, 0, 1, 0, 0]).bool()
+        ours = tdict.ReplayBuffer(8, rows[0])
+        buffer = tdict.torchrl.ReplayBuffer(ours, window={"step": (0, 1)})
+        buffer.extend(rows[:4].reshape(2, 2))
+        buffer.extend(rows[4:].reshape(2, 2))
+        self.assertEqual(
+            set(map(tuple, buffer.sample(200)["step"].tolist())),
+            {(0, 1), (1, 4), (4, 5), (5, 5), (2, 2), (3, 6), (6, 7)},
+        )
+
+    def test_priorities_follow_torchrls_calls_and_are_dumped(self):
+        rows = steps(4).to_tensordict()
+        ours = tdict.ReplayBuffer(2, rows[0], prioritized=True)
+        buffer = tdict.torchrl.ReplayBuffer(ours, alpha=0.5, beta=1, eps=0)
+
+        def weights(source=ours):
+            sample = source.sample(200)
+            return dict(zip(sample["step"], sample["priority_weight"], strict=True))
+
+        buffer.extend(rows[:2].set("td_error", torch.tensor([1.0, 4.0])))
+        self.assertEqual(weights(), {0: 1, 1: 0.5})
+        sample = buffer.sample(50)
+        self.assertEqual(set(sample["priority_weight"].tolist()), {1, 0.5})
+        buffer.add(rows[2].set("td_error", torch.tensor(16.0)))
+        buffer.update_tensordict_priority(sample.set("td_error", torch.ones(50, 1)))
+        self.assertEqual(weights(), {1: 1, 2: 0.25})
+        buffer.update_priority(1, 64)
+        buffer.dumps(self.temp / "saved")
+        self.assertEqual(weights(tdict.ReplayBuffer.open(self.temp / "saved")), {1: 0.5, 2: 1})
+
 
 if __name__ == "__main__":
     unittest.main()

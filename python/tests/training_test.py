@@ -11,6 +11,7 @@ import unittest
 
 import numpy as np
 import tdict
+import torch
 
 from python.tests.support import Case, arrays, steps
 
@@ -144,6 +145,39 @@ class ReplayBufferTest(Case):
         self.assert_rows(reader.sample(200, seed=1), sample["id"])
         self.assert_rows(reader.sample(2, length=3), [[0, 1, 3]] * 2)
         self.assertRaisesRegex(ValueError, "read-only", reader.append, steps()[0])
+
+    def test_one_step_of_many_environments_gives_padded_windows(self):
+        buffer = tdict.ReplayBuffer(10, {"t": 0, "done": False}).real_time_writer()
+        episodes = [tdict.Trajectory(), tdict.Trajectory()]
+        for t, done in enumerate([[False, False], [True, False], [False, False]]):
+            buffer.append({"t": np.array([t, 10 + t]), "done": np.array(done)}, episodes)
+        sample = buffer.sample(200, window={"t": (1, 1)}, done_key="done")
+        self.assertEqual(
+            {(*t, *real) for t, real in zip(sample["t"], sample["mask", "t"], strict=True)},
+            {(0, 0, 1, 0, 1, 1), (0, 1, 1, 1, 1, 0), (10, 10, 11, 0, 1, 1), (10, 11, 12, 1, 1, 1)},
+        )
+        self.assertRaisesRegex(ValueError, "done_key", buffer.sample, 1, window={"t": (0, 1)})
+        self.assertRaisesRegex(ValueError, "twice", buffer.append, buffer[[0, 1]], episodes[:1] * 2)
+
+    def test_priorities_survive_a_snapshot_and_a_restart(self):
+        options = {"capacity": 4, "example": steps()[0], "prioritized": True}
+        live = {"path": self.temp / "live", "open_if_exists": True}
+        buffer = tdict.ReplayBuffer(**options, **live)
+        buffer.append(steps()[:2], priority=[4, 3])
+        buffer.append(steps()[2])
+        buffer.append(steps()[3:5], priority=0)
+        buffer.update_priorities([0, 1], torch.tensor([[9.0], [1.0]], requires_grad=True))
+        self.assertRaisesRegex(ValueError, "nan", buffer.update_priorities, 1, float("nan"))
+        self.assertRaises(TypeError, buffer.update_priorities, [1.5], 1)
+        buffer.snapshot(self.temp / "saved")
+        restored = tdict.ReplayBuffer(**options, restore_from=self.temp / "saved")
+        for each in [restored, tdict.ReplayBuffer(**options, **live)]:
+            sample = each.sample(200, beta=0.5, id_key="id")
+            self.assert_rows(sample, sample["id"])
+            weights = dict(zip(sample["id"], sample["priority_weight"], strict=True))
+            self.assertEqual(weights, {1: 1, 2: 0.5})
+        with self.assertRaisesRegex(ValueError, "obs"):
+            tdict.ReplayBuffer(4, {"step": 0}, prioritized=True, **live)
 
     def test_a_reader_gets_each_row_once_and_counts_what_it_missed(self):
         buffer = tdict.ReplayBuffer(4, steps()[0])

@@ -1,5 +1,6 @@
 """The replay buffer against real tensordict and TorchRL, and the examples that use it."""
 
+import contextlib
 import re
 import subprocess
 import sys
@@ -33,20 +34,33 @@ class TrainingTest(unittest.TestCase):
         self.assertEqual(found.batch_size, expected.batch_size)
         self.assertTrue((found == expected).all())
 
-    def test_python_learns_from_live_actors_which_pick_up_its_weights(self):
-        with subprocess.Popen(["examples/actors", self.temp / "replay", "300"]) as actors:
-            try:
-                output = run(sys.executable, "-BsPm", "examples.learner", self.temp / "replay")
-            finally:
-                actors.kill()
-        sampled, appended, torn, first, last, used, published = map(
-            float, re.findall(r"\d[\d.]*", output)
-        )
-        self.assertGreater(sampled, 100_000)
-        self.assertGreater(appended, 10_000, "the buffer must go round while it is sampled")
-        self.assertEqual(torn, 0)
-        self.assertLess(last, first / 20)
-        self.assertGreater(used, published / 2)
+    def test_learner_teaches_live_actors_and_goes_on_after_a_kill(self):
+        learn = [sys.executable, "-BsPm", "examples.learner", self.temp / "replay"]
+        with contextlib.ExitStack() as stack:
+
+            def start(*command):
+                process = subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+                stack.enter_context(process)
+                stack.callback(process.kill)
+                return process
+
+            def numbers(line):
+                return [float(number) for number in re.findall(r"-?\d[\d.]*", line)]
+
+            first = start(*learn)
+            self.assertEqual(numbers(first.stdout.readline()), [0, 0])
+            actors = start("examples/actors", self.temp / "replay", "900")
+            self.assertEqual(numbers(first.stdout.readline())[0], 500)
+            first.kill()
+            first.wait()
+
+            second = start(*learn, "--updates", "30000")
+            updates, rows = numbers(second.stdout.readline())
+            self.assertGreaterEqual(updates, 500)
+            self.assertGreaterEqual(rows, 2000)
+            # Random pushes earn about -0.2, and the best policy about 0.8.
+            self.assertTrue(any(numbers(line)[1] > 0.7 for line in second.stdout))
+            self.assertIsNone(actors.poll())
 
     def test_recorder_leaves_every_tick_in_hdf5(self):
         self.assertIn("missed 0", run("examples/recorder", self.temp / "log.h5", 350))

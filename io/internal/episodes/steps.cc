@@ -209,7 +209,7 @@ absl::StatusOr<TensorDict> OpenSteps(std::shared_ptr<const Survey> survey) {
     }
     return LazyConcat(std::move(episodes));
   }
-  // An open leaf takes about 14 KiB, and an open file a descriptor.
+  // An open leaf takes about 20 KiB, and an open file a descriptor.
   constexpr int64_t kMostOpenLeaves = 8192;
   constexpr int64_t kMostOpenFiles = 128;
   int64_t max_open = std::max<int64_t>(kMostOpenLeaves / leaves_in_file, 2);

@@ -192,17 +192,17 @@ absl::Status BatchMaker::Fill(LoaderBatch& batch) const {
                            CutIntoWindows(batch.rows, StepsOf(*all.window)));
     return absl::OkStatus();
   }
-  TDICT_ASSIGN_OR_RETURN(batch.masks, TensorDict::Create({count}));
+  TDICT_ASSIGN_OR_RETURN(TensorDict masks, TensorDict::Create({count}));
   std::vector<TensorDict> gathered;
   for (const Part& part : parts_) {
     TDICT_ASSIGN_OR_RETURN(const Plan plan, PlanFor(part, batch.positions));
     TDICT_ASSIGN_OR_RETURN(gathered.emplace_back(),
                            part.pool.Gather(plan.rows));
     if (part.window)
-      TDICT_RETURN_IF_ERROR(batch.masks->Set(part.window->key, *plan.mask));
+      TDICT_RETURN_IF_ERROR(masks.Set(part.window->key, *plan.mask));
   }
   TDICT_ASSIGN_OR_RETURN(batch.rows, keys_->Merge(gathered, count));
-  return absl::OkStatus();
+  return AddToBatch(batch.rows, options_.mask_key, masks);
 }
 
 absl::Status BatchMaker::RequestIfCold(LoaderPosition position) const {

@@ -1,11 +1,12 @@
 // The shared state of a replay buffer: which row each slot holds, and who is
-// writing it. docs/training.md gives the layout and the protocol.
+// writing it. docs/replay.md gives the layout and the protocol.
 #ifndef TDICT_PARALLEL_INTERNAL_REPLAY_REPLAY_CONTROL_H_
 #define TDICT_PARALLEL_INTERNAL_REPLAY_REPLAY_CONTROL_H_
 
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 
 #include "absl/functional/function_ref.h"
@@ -13,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
+#include "tdict/parallel/internal/replay/priority_tree.h"
 #include "tdict/parallel/internal/replay/writer_lease.h"
 #include "tdict/tensor/storage.h"
 
@@ -29,7 +31,8 @@ class ReplayControl {
     std::string header;
     int64_t size;
   };
-  static absl::StatusOr<Initial> InitialFor(int64_t capacity, bool overwrites);
+  static absl::StatusOr<Initial> InitialFor(int64_t capacity, bool overwrites,
+                                            bool prioritized);
 
   // `storage` maps all of `file`. It must be writable for the methods that
   // write.
@@ -38,11 +41,21 @@ class ReplayControl {
   ReplayControl(Storage storage, File file);
 
   int64_t capacity() const { return capacity_; }
+  bool overwrites() const { return overwrites_; }
+
+  // Null unless the buffer has priorities. A row gets its own between Claim()
+  // and Commit().
+  PriorityTree* priorities() const { return priorities_.get(); }
 
   // Writing. Admit() comes first, and then a Claim() and Commit() for each row.
 
   // Refuses rows that a full one has no room for.
   absl::Status Admit(int64_t count);
+
+  // From now on, writing makes no system call, and waiting readers look for
+  // themselves. Call it after Admit(), and before other threads have the
+  // object.
+  absl::Status EnterRealTime();
 
   // A row, by its id and by its place.
   struct Ticket {
@@ -62,12 +75,22 @@ class ReplayControl {
             from.lap + uint32_t{wraps}};
   }
 
+  // The first ticket from `oldest` on that has this slot.
+  Ticket InSlot(const Ticket& oldest, int64_t slot) const {
+    return Advanced(oldest,
+                    slot - oldest.slot + (slot < oldest.slot ? capacity_ : 0));
+  }
+
   // Takes the next id, and hides the row that was in its slot.
   Ticket Claim(int64_t previous);
   void Commit(const Ticket& ticket);
   // Lets those in Wait() see what was committed. Refuses if the buffer's files
   // are found to have been deleted.
   absl::Status Announce();
+
+  // Records an id in a buffer that nobody else has open. `previous` is absent
+  // if the id has no row.
+  void Restore(const Ticket& ticket, std::optional<int64_t> previous);
 
   // Reading. A copy of a row is whole if Holds() was true before it was made,
   // and its id is at least OldestIntact() after.
@@ -93,21 +116,23 @@ class ReplayControl {
   void Prefetch(const Ticket& ticket) const {
     __builtin_prefetch(&slots_[ticket.slot]);
   }
-  // Asks for the pages that have the slot of the last of each `length` tickets,
-  // and the `length` slots up to it, if they are cold.
-  void RequestIfCold(absl::Span<const Ticket> windows, int64_t length) const;
+  // Asks for the pages that have the slot of each window's ticket at `drawn`,
+  // and the `drawn` slots before it, if they are cold. A window has `steps`
+  // tickets.
+  void RequestIfCold(absl::Span<const Ticket> windows, int64_t steps,
+                     int64_t drawn) const;
   // The step before this one in its trajectory, or kNoRow. It is a part of the
   // row.
   int64_t Previous(const Ticket& ticket) const;
 
-  enum class Fate : uint8_t {
+  enum class RowState : uint8_t {
     kHeld,
     kPending,    // A live writer has not finished it.
     kAbandoned,  // It never was, and never will be, a row.
     kOverwritten,
   };
   // For an id below Ids().end.
-  Fate FateOf(const Ticket& ticket) const;
+  RowState StateOf(const Ticket& ticket) const;
 
   // Sleeps until `ready` is true, or else returns false at the timeout. It
   // writes nothing.
@@ -132,6 +157,7 @@ class ReplayControl {
 
   int64_t NextId() const;
   absl::Status CheckNotDeleted() const;
+  void WakeReaders();
 
   Storage storage_;
   Header* header_;
@@ -139,8 +165,10 @@ class ReplayControl {
   // Checked once, so they are not read from memory that others can change.
   int64_t capacity_;
   bool overwrites_;
+  std::unique_ptr<PriorityTree> priorities_;
 
   WriterLease lease_;
+  bool real_time_ = false;
   std::atomic<int64_t> announced_tick_ = -1;
 };
 

@@ -38,6 +38,7 @@ absl::StatusOr<RowLayout> RowLayout::Of(const TensorDict& rows) {
     Member& member = layout.members_.emplace_back(Member{.name = name});
     if (const auto* child = entry.As<TensorDict>()) {
       TDICT_ASSIGN_OR_RETURN(member.child, Annotate(Of(*child), Quote(name)));
+      layout.row_bytes_ += member.child->row_bytes_;
       return absl::OkStatus();
     }
     const auto* leaf = entry.As<Tensor>();
@@ -50,6 +51,7 @@ absl::StatusOr<RowLayout> RowLayout::Of(const TensorDict& rows) {
     member.row_shape.assign(leaf->shape().begin() + 1, leaf->shape().end());
     member.row_strides = RowMajorStrides(member.row_shape);
     member.row_bytes = Product(member.row_shape) * ElementSize(member.dtype);
+    layout.row_bytes_ += member.row_bytes;
     return absl::OkStatus();
   }));
   return layout;
@@ -160,6 +162,23 @@ void RowLayout::Read(absl::Span<const int64_t> slots, const TensorDict& out,
       CopyPlan({std::ssize(slots)}, {1}, {1}, member.row_bytes, 0)
           .Gather(WritableData(*entry.As<Tensor>()) + first * member.row_bytes,
                   member.data, slots);
+    }
+  }
+}
+
+void RowLayout::CopySlots(const RowLayout& from, int64_t first,
+                          int64_t count) const {
+  const MemoryBackend& keys = *MemoryBackend::Of(from.rows_);
+  for (size_t i = 0; i < members_.size(); ++i) {
+    const Member& member = members_[i];
+    const Member& source =
+        from.members_[keys.Find(member.name, i) - &keys.entry(0)];
+    if (member.child) {
+      member.child->CopySlots(*source.child, first, count);
+    } else if (member.row_bytes > 0) {
+      const int64_t offset = first * member.row_bytes;
+      std::memcpy(member.data + offset, source.data + offset,
+                  count * member.row_bytes);
     }
   }
 }

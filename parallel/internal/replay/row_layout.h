@@ -25,6 +25,11 @@ class RowLayout {
   // `rows` is in memory, and has a batch dimension.
   static absl::StatusOr<RowLayout> Of(const TensorDict& rows);
 
+  // What it was made of.
+  const TensorDict& rows() const { return rows_; }
+  // The size of one row, in all the leaves.
+  int64_t row_bytes() const { return row_bytes_; }
+
   // A dict that has been checked.
   struct Source {
     const MemoryBackend* dict;
@@ -34,7 +39,7 @@ class RowLayout {
   // Refuses `dict` unless it is in memory with exactly these keys, and each
   // leaf has its dtype, and the shape `leading` followed by that of a row.
   absl::StatusOr<Source> Check(const TensorDict& dict, Dims leading) const;
-  // Likewise, and its leaves must be writable and contiguous.
+  // Refuses what Check() does, and leaves that are read-only or not contiguous.
   absl::Status CheckOutput(const TensorDict& dict, Dims leading) const;
 
   // Copies one row of `source`: that at `position`, or else all of it.
@@ -43,6 +48,10 @@ class RowLayout {
   // Copies `slots` to the rows of a checked `out`, from row `first` on.
   void Read(absl::Span<const int64_t> slots, const TensorDict& out,
             int64_t first) const;
+
+  // Copies `count` slots, from `first` on, from the same slots of `from`. That
+  // has the same keys, dtypes and shapes.
+  void CopySlots(const RowLayout& from, int64_t first, int64_t count) const;
 
   // Asks for the pages of `slots` if they are cold.
   void RequestIfCold(absl::Span<const int64_t> slots) const;
@@ -59,6 +68,7 @@ class RowLayout {
 
   TensorDict rows_;
   std::vector<Member> members_;
+  int64_t row_bytes_ = 0;
 };
 
 // A leaf, or if `child` is set a dict.

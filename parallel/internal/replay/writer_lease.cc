@@ -17,7 +17,6 @@
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {
-namespace {}  // namespace
 
 // A lock belongs to an open file, which a fork shares. Each process would then
 // seem alive for as long as the other is, so the child closes them all.
@@ -67,6 +66,12 @@ absl::Status WriterLease::Acquire(absl::FunctionRef<uint32_t()> propose) {
     }
   }
   return ErrnoError(error, "lock", file_.path());
+}
+
+absl::Status WriterLease::LockShared(int64_t byte) const {
+  const int error = LockBytes(lock_.get(), F_RDLCK, byte, 1);
+  return error == 0 ? absl::OkStatus()
+                    : ErrnoError(error, "lock", file_.path());
 }
 
 bool WriterLease::IsAlive(uint32_t writer) const {

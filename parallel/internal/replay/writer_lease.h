@@ -30,6 +30,9 @@ class WriterLease {
   // Takes the first free number that `propose` gives.
   absl::Status Acquire(absl::FunctionRef<uint32_t()> propose);
 
+  // Takes a read lock on a byte, which lasts as long as the number does.
+  absl::Status LockShared(int64_t byte) const;
+
   // True also if the system cannot tell.
   bool IsAlive(uint32_t writer) const;
 

@@ -249,6 +249,8 @@ absl::Status SaveTree(const Node& root, const std::filesystem::path& path,
           (std::filesystem::path(replacement.staged_path()) / side.path)
               .parent_path()));
   }
+  if (extras.fill)
+    TDICT_RETURN_IF_ERROR(extras.fill(replacement.staged_path()));
   if (replacement.replaces()) {
     TDICT_RETURN_IF_ERROR(CopyPermissions(plan, extras, old, staged));
     // Again, because a long save gives other programs time to put something

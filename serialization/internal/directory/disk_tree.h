@@ -75,6 +75,9 @@ struct TreeExtras {
   std::string folder;
   // Opens the result for writing, before any other change can reach the path.
   std::function<absl::Status()> open;
+  // Changes the finished directory at the given path, before it is put in
+  // place.
+  std::function<absl::Status(const std::filesystem::path&)> fill;
 };
 
 // Puts a directory for `root` at `path`, atomically.

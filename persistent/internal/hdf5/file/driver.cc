@@ -154,6 +154,13 @@ absl::StatusOr<Id> MakeFileAccess(H5F_close_degree_t closing) {
       Check(H5Pset_driver(access.get(), driver_id, nullptr), kAction));
   TDICT_RETURN_IF_ERROR(
       Check(H5Pset_fclose_degree(access.get(), closing), kAction));
+  // HDF5 2 would give each open dataset a hash table of 64 KiB for a chunk
+  // cache that few reads use.
+  constexpr size_t kCacheSlots = 521;
+  constexpr size_t kCacheBytes = size_t{8} << 20;
+  TDICT_RETURN_IF_ERROR(Check(
+      H5Pset_cache(access.get(), 0, kCacheSlots, kCacheBytes, /*rdcc_w0=*/0.75),
+      kAction));
   // The oldest format that has large attributes and checksummed metadata.
   TDICT_RETURN_IF_ERROR(Check(
       H5Pset_libver_bounds(access.get(), H5F_LIBVER_V18, H5F_LIBVER_LATEST),
