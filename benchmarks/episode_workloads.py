@@ -32,7 +32,7 @@ def _write(path: Path, images: bool) -> None:
                 demo["obs/image"] = random.integers(0, 256, (rows, 84, 84, 3), np.uint8)
 
 
-class _Chunks(torch.utils.data.Dataset[dict[str, Any]]):
+class _Chunks(torch.utils.data.Dataset[dict[str, Any]]):  # type: ignore[misc]
     """Reads each window as one slice, from datasets that stay open."""
 
     def __init__(self, path: Path) -> None:

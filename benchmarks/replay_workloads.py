@@ -57,9 +57,8 @@ def frames(_: Datasets) -> Iterator[Peer]:
     def check(_: None, found: Any) -> bool:
         steps, stacks, next_stacks = found
         has_next = (steps + 1) % _EPISODE_STEPS != 0
-        return np.array_equal(stacks, stack_at(steps)) and np.array_equal(
-            next_stacks[has_next], stack_at(steps[has_next] + 1)
-        )
+        next_is_right = (next_stacks[has_next] == stack_at(steps[has_next] + 1)).all()
+        return bool(next_is_right and (stacks == stack_at(steps)).all())
 
     ours = tdict.ReplayBuffer(_FRAMES, {"frame": pixels[0], "step": 0, "done": False})
     for steps in episodes:

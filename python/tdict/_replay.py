@@ -181,7 +181,7 @@ class ReplayBuffer:
                 drawn while its window lacks a step that is overwritten or not written yet.
             done_key: the leaf that is not zero at the last step of an episode, however that ended.
                 A window with steps after the drawn one needs it.
-            beta: with priorities, the exponent of the importance weights, which are at `weight_key`.
+            beta: with priorities, the exponent of the importance weights at `weight_key`.
                 The largest in a sample is 1.
             seed: by default, one from Python's `random`.
             id_key: a key under which the result also has the ids of its rows.

@@ -116,7 +116,9 @@ class _Appender(rl.Writer):  # type: ignore[misc]
         rows = data.exclude(*(key for key in self._added_keys if not buffer._row.contains(key)))
         # Such as a collector's [environments, time].
         extra_dims = rows.ndim - len(buffer._row.batch_size())
-        rows = rows.flatten(0, extra_dims - 1) if extra_dims > 1 else rows
+        if extra_dims > 1:
+            # TorchRL reshapes the indices to fit, but only if they have two dimensions.
+            return self.extend(rows.flatten(0, extra_dims - 1))[:, None]
         numbers = rows.get(_TRAJECTORY_KEY, None)
         if numbers is None or numbers.ndim != 1:
             return torch.as_tensor(buffer.append(rows)) % buffer.capacity

@@ -288,6 +288,9 @@ class Hdf5Test(CommandTest):
         self.assertEqual(entries.pop("waves"), leaf(array * np.complex64(1j)))
         self.assertEqual(entries.pop("done"), leaf(array > 7))
         self.assertEqual(entries.pop("table")["entries"]["b"], leaf(array[:, 1::2]))
+        self.assertEqual(entries["one_chunk"]["compression"], "gzip")
+        for entry in entries.values():
+            entry.pop("compression", None), entry.pop("stored_bytes", None)
         self.assertEqual(entries, dict.fromkeys(cases, leaf(array)))
 
     def swmr_files(self):
