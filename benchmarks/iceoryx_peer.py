@@ -18,7 +18,7 @@ def messages(work: str, datasets: Datasets) -> Iterator[SelfTimed]:
         return
     program = datasets.root / "iceoryx_peer"
     source = Path(__file__).with_suffix(".c")
-    flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-isystem", headers[-1]]
+    flags = ["-O2", "-Wall", "-Wextra", "-Werror", "-isystem", str(headers[-1])]
     # The system's library needs the system's compiler and linker, not the pinned ones.
     subprocess.run(
         ["cc", *flags, source, "-liceoryx_binding_c", "-o", program],

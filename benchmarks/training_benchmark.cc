@@ -42,16 +42,16 @@ constexpr int64_t kBatch = 256;
 
 // A buffer that has been round once, so that it has all its pages mapped.
 struct FullBuffer {
-  static absl::StatusOr<FullBuffer> Make(bool prioritized = false) {
+  static absl::StatusOr<FullBuffer> Make(const ReplayBufferOptions& options = {
+                                             .path = ScratchDirectory() /
+                                                     "replay",
+                                             .if_exists = IfExists::kReplace}) {
     TDICT_ASSIGN_OR_RETURN(fs::path source, Transitions(Observations::kVector));
     TDICT_ASSIGN_OR_RETURN(const TensorDict data, OpenDirectory(source));
     TDICT_ASSIGN_OR_RETURN(TensorDict row, OwnRow(data, 0));
     TDICT_ASSIGN_OR_RETURN(
         ReplayBuffer buffer,
-        ReplayBuffer::Create(data.batch_size()[0], row,
-                             {.path = ScratchDirectory() / "replay",
-                              .if_exists = IfExists::kReplace,
-                              .prioritized = prioritized}));
+        ReplayBuffer::Create(data.batch_size()[0], row, options));
     TDICT_RETURN_IF_ERROR(buffer.Append(data));
     return FullBuffer{std::move(source), std::move(row), std::move(buffer)};
   }
@@ -136,7 +136,7 @@ absl::StatusOr<Workload> AppendRow() {
 // are its errors to the power of 0.6.
 absl::StatusOr<Workload> SampleAndUpdate() {
   TDICT_ASSIGN_OR_RETURN(const FullBuffer full,
-                         FullBuffer::Make(/*prioritized=*/true));
+                         FullBuffer::Make({.prioritized = true}));
   const auto update = [full](absl::Span<const int64_t> ids, uint64_t seed) {
     std::minstd_rand random(seed);
     std::vector<float> priorities(ids.size());

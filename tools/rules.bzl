@@ -19,6 +19,9 @@ _WARNINGS = select({
 # Below $(BINDIR), whether or not tdict is the main repository.
 _TOOLS = (Label("//tools").workspace_root + "/tools").lstrip("/")
 
+# Without this, GCC inlines no exported function in position-independent code.
+_OPTIMISED = ["-fno-semantic-interposition"]
+
 # Code that only tests use is left unoptimised, which halves its build time.
 UNOPTIMISED = ["-O0", "-U_FORTIFY_SOURCE"]
 
@@ -27,7 +30,7 @@ def _compile(copts, deps, for_tests):
     enabled = Label("//tools:headers_are_precompiled")
     header = "test_headers" if for_tests else "headers"
     return dict(
-        copts = _WARNINGS + (UNOPTIMISED if for_tests else []) + copts + select({
+        copts = _WARNINGS + (UNOPTIMISED if for_tests else _OPTIMISED) + copts + select({
             enabled: ["-include", "$(BINDIR)/%s/%s.h" % (_TOOLS, header)],
             "//conditions:default": [],
         }),

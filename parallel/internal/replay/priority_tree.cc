@@ -154,17 +154,17 @@ void PriorityTree::Prefetch(int64_t slot) const {
   __builtin_prefetch(&levels_[1].nodes[slot >> kFanoutBits], 1);
 }
 
-double PriorityTree::UnitsOf(uint64_t leaf) const {
+inline double PriorityTree::UnitsOf(uint64_t leaf) const {
   return PriorityOf(leaf) * units_per_priority_;
 }
 
-int64_t PriorityTree::WeightOf(uint64_t leaf) const {
+inline int64_t PriorityTree::WeightOf(uint64_t leaf) const {
   const double units = UnitsOf(leaf);
   return static_cast<int64_t>(units) +
          int64_t{static_cast<uint32_t>(leaf) != 0};
 }
 
-void PriorityTree::Add(size_t level, int64_t slot, int64_t weight) {
+inline void PriorityTree::Add(size_t level, int64_t slot, int64_t weight) {
   std::atomic_ref(levels_[level].nodes[slot >> (kFanoutBits * level)])
       .fetch_add(weight);
 }
@@ -210,7 +210,7 @@ void PriorityTree::Drawer::DrawGroup(Random& random,
     slots[i] = Finish(descents[i], random);
 }
 
-PriorityTree::Drawer::Descent PriorityTree::Drawer::Start(
+inline PriorityTree::Drawer::Descent PriorityTree::Drawer::Start(
     Random& random) const {
   const double position = random.Fraction() * total_;
   int64_t node = 0;
@@ -222,7 +222,8 @@ PriorityTree::Drawer::Descent PriorityTree::Drawer::Start(
                     random.Below(static_cast<int64_t>(top_[node])))};
 }
 
-int64_t PriorityTree::Drawer::Finish(Descent descent, Random& random) const {
+inline int64_t PriorityTree::Drawer::Finish(Descent descent,
+                                            Random& random) const {
   if (descent.node == kNoSlot) return kNoSlot;
   std::array<uint64_t, kFanout> leaves;
   const int64_t child = FindChild(descent.offset, [&](int64_t i) {
