@@ -12,6 +12,7 @@
 #include "tdict/serialization/consolidated.h"
 #include "tdict/serialization/consolidated_file.h"
 #include "tdict/serialization/directory.h"
+#include "tdict/serialization/torch_file.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::benchmarks {
@@ -75,6 +76,34 @@ absl::StatusOr<Workload> OpenMany(const Format& format) {
   };
 }
 
+// In a comparison, torch.save has written the file.
+absl::StatusOr<Workload> OpenTorch() {
+  const fs::path path = DatasetPath("many.pt");
+  const fs::path copy = DatasetPath("many_as_directory");
+  if (!fs::exists(path)) {
+    TDICT_ASSIGN_OR_RETURN(const TensorDict many, Many());
+    TDICT_RETURN_IF_ERROR(SaveTorchFile(many, path));
+    TDICT_RETURN_IF_ERROR(SaveDirectory(many, copy));
+  }
+  TDICT_ASSIGN_OR_RETURN(const TensorDict dict, OpenDirectory(copy));
+  TDICT_ASSIGN_OR_RETURN(const std::vector<Key> keys, dict.Keys());
+  return Workload{
+      .run =
+          [=] {
+            TDICT_ASSIGN_OR_RETURN(const Entry opened, OpenTorchFile(path));
+            for (const Key& key : keys)
+              TDICT_RETURN_IF_ERROR(
+                  opened.As<TensorDict>()->GetTensor(key).status());
+            return absl::OkStatus();
+          },
+      .check =
+          [=] {
+            TDICT_ASSIGN_OR_RETURN(const Entry opened, OpenTorchFile(path));
+            return CheckIdentical(*opened.As<TensorDict>(), dict);
+          },
+  };
+}
+
 void RegisterSaves(const std::string& id, Source source, const Format& format) {
   // The peers neither sync nor checksum.
   Register(id, [=] {
@@ -92,6 +121,7 @@ void RegisterAll() {
     RegisterSaves("save_many_" + format.name, Many, format);
     Register("open_many_" + format.name, [=] { return OpenMany(format); });
   }
+  Register("open_torch_file", OpenTorch);
 }
 
 }  // namespace

@@ -215,6 +215,24 @@ def open_many(form: str, datasets: Datasets) -> Iterator[Peer]:
     _free(path)
 
 
+def open_torch_file(datasets: Datasets) -> Iterator[Peer]:
+    """Leaves the file for tdict to open too, and a copy for it to compare with."""
+    path = datasets.root / "many.pt"
+    leaves = random_leaves(*_SIZES["many"])
+    torch.save(leaves, path)
+    tensordict.TensorDict(leaves).memmap(_free(datasets.root / "many_as_directory"))
+    yield Peer(
+        "torch.load(mmap=True)",
+        lambda _: torch.load(path, mmap=True),
+        lambda _, found: _holds_leaves(leaves, found),
+    )
+    yield Peer(
+        "torch.load(mmap=True, weights_only=False)",
+        lambda _: torch.load(path, mmap=True, weights_only=False),
+        lambda _, found: _holds_leaves(leaves, found),
+    )
+
+
 def with_caches(file: h5py.File, arrays: Leaves, cache_bytes: int) -> dict[tuple[str, ...], Any]:
     """The datasets of `arrays`. Each has its own chunk cache, so they share the bytes by size."""
     total = sum(values.nbytes for values in arrays.values())

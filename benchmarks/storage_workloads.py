@@ -140,6 +140,21 @@ def zstd(name: str, cache_bytes: int, datasets: Datasets) -> Iterator[Peer]:
             yield Peer(label, partial(_take_zarr, stores), check, _draw(ROWS[name]))
 
 
+def zarr(cache_bytes: int, datasets: Datasets) -> Iterator[Peer]:
+    """Both sides read the sharded store that TensorStore wrote, which is its quicker layout."""
+    arrays = datasets.arrays("smooth")
+    root = datasets.root / "smooth.zarr"
+    context = importlib.import_module("tensorstore").Context(
+        {"cache_pool": {"total_bytes_limit": cache_bytes}}
+    )
+    stores = {key: _zarr(root.joinpath(*key), each, True, context) for key, each in arrays.items()}
+    for group in (root, root / "next"):
+        (group / "zarr.json").write_text('{"zarr_format": 3, "node_type": "group"}')
+    check = partial(holds_rows, arrays)
+    yield Peer("tdict", tdict.open(root).__getitem__, check, _draw(ROWS["smooth"]))
+    yield Peer("TensorStore", partial(_take_zarr, stores), check, _draw(ROWS["smooth"]))
+
+
 def big_chunks(cache_bytes: int, datasets: Datasets) -> Iterator[Peer]:
     arrays: Leaves = {("obs",): datasets.arrays("smooth")["obs",][: 1 << 18, :16]}
     options = {"chunks": (1 << 16, 16), "compression": "gzip", "fletcher32": True}

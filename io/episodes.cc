@@ -2,12 +2,14 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <utility>
 
 #include "absl/status/statusor.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
+#include "tdict/io/internal/episodes/joined.h"
 #include "tdict/io/internal/episodes/roles.h"
 #include "tdict/io/internal/episodes/sources.h"
 #include "tdict/io/internal/episodes/steps.h"
@@ -40,16 +42,33 @@ absl::StatusOr<TensorDict> Assemble(const internal::EpisodeSources& sources,
   return dataset;
 }
 
+absl::StatusOr<TensorDict> OpenAny(const std::filesystem::path& path,
+                                   std::string_view pattern,
+                                   const EpisodesOptions& options) {
+  TDICT_ASSIGN_OR_RETURN(const std::optional<TensorDict> root,
+                         internal::OpenUnlessFolder(path));
+  if (const auto group =
+          root ? internal::FindJoinedGroup(*root, pattern) : std::nullopt) {
+    if (!options.only.empty())
+      return internal::Invalid(
+          "they are already joined, and have no names for a list to choose "
+          "from");
+    return internal::OpenJoined(*root, *group, options.keys, options.exclude);
+  }
+  TDICT_ASSIGN_OR_RETURN(
+      const internal::EpisodeSources sources,
+      internal::FindEpisodes(path, root, pattern, options.only));
+  return Assemble(sources, options);
+}
+
 }  // namespace
 
 absl::StatusOr<TensorDict> OpenEpisodes(const std::filesystem::path& path,
                                         std::string_view pattern,
                                         const EpisodesOptions& options) {
-  const absl::StatusOr<internal::EpisodeSources> sources =
-      internal::FindEpisodes(path, pattern, options.only);
-  return internal::Annotate(
-      sources.ok() ? Assemble(*sources, options) : sources.status(),
-      "cannot open the episodes of ", internal::Printable(path.native()));
+  return internal::Annotate(OpenAny(path, pattern, options),
+                            "cannot open the episodes of ",
+                            internal::Printable(path.native()));
 }
 
 }  // namespace tdict

@@ -30,7 +30,9 @@ struct EpisodesOptions {
 // Opens the episodes at `path` as one lazy, read-only dataset. They are the
 // groups of a file or saved dict that `pattern` matches, such as "data/*", or
 // the files of a folder, such as "episode_*.hdf5". The pattern is as in a
-// shell, and their order is natural: 2 comes before 10.
+// shell, and their order is natural: 2 comes before 10. If the file has the
+// leaf meta/episode_ends, the pattern may instead name a group, such as "data",
+// in which the episodes are already joined.
 //
 // The result has no batch dimensions, and these children:
 //

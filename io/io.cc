@@ -56,8 +56,12 @@ absl::StatusOr<TensorDict> OpenDict(const std::filesystem::path& path,
                                     const OpenOptions& options) {
   TDICT_ASSIGN_OR_RETURN(const Entry entry, Open(path, options));
   if (const auto* dict = entry.As<TensorDict>()) return *dict;
-  return internal::Invalid(Printable(path.native()),
-                           " holds a bare tensor, not a dict");
+  return internal::Invalid(
+      Printable(path.native()), " holds ",
+      entry.kind() == EntryKind::kOpaque
+          ? "the opaque object " + Printable(entry.As<Opaque>()->description)
+          : "a bare tensor",
+      ", not a dict");
 }
 
 absl::StatusOr<Entry> internal::OpenToList(const std::filesystem::path& path) {
@@ -106,7 +110,10 @@ absl::Status Save(const Entry& data, const std::filesystem::path& path,
   if (holds_tensor && data.kind() == EntryKind::kTensor)
     return row.save_tensor(*data.As<Tensor>(), path, options);
   return internal::Invalid("the ", row.name, " format holds ",
-                           holds_tensor ? "one dense tensor" : "a dict",
+                           !holds_tensor ? "a dict"
+                           : row.check_holds != nullptr
+                               ? "a dict or a dense tensor"
+                               : "one dense tensor",
                            ", and nothing else");
 }
 

@@ -27,21 +27,24 @@ enum class Format : uint8_t {
   kHdf5,
   kSafetensors,
   kNpy,
-  kNpz
+  kNpz,
+  kTorch,
+  kZarr
 };
 
 // The short name of `format`: "memmap", "consolidated", "tdz", "hdf5",
-// "safetensors", "npy" or "npz".
+// "safetensors", "npy", "npz", "torch" or "zarr".
 std::string_view FormatName(Format format);
 
 // The format of the data at `path`, judged by its content and never by its
-// name. Any directory counts as kDirectory. Returns DataLoss for a file in no
-// known format.
+// name. Any directory but a Zarr store counts as kDirectory. Returns DataLoss
+// for a file in no known format.
 absl::StatusOr<Format> DetectFormat(const std::filesystem::path& path);
 
 // Opens `path` in the format that DetectFormat() finds. The result is a dict,
 // except that a .npy file gives a tensor or non-tensor strings unless it holds
-// records. For a TorchRL checkpoint, the dict has only the filled rows, as from
+// records, and that a torch.save file or a Zarr store may hold just one leaf.
+// For a TorchRL checkpoint, the dict has only the filled rows, as from
 // OpenTorchRlStorage().
 absl::StatusOr<Entry> Open(const std::filesystem::path& path,
                            const OpenOptions& options = {});
@@ -66,17 +69,17 @@ absl::StatusOr<TensorDict> OpenConcat(std::vector<std::filesystem::path> paths,
 absl::StatusOr<Format> FormatOfName(const std::filesystem::path& path);
 
 // Saves `data` atomically, in the format that the extension of `path` names, in
-// either letter case: .mmap, .tdz, .h5 or .hdf5, .safetensors, .npy, .npz, or
-// no extension for a memmap directory.
+// either letter case: .mmap, .tdz, .h5 or .hdf5, .safetensors, .npy, .npz, .pt,
+// .pth or .ckpt, .zarr, or no extension for a memmap directory.
 //
 // `data` must be a dict, except that .npy takes either a dense tensor or a dict
-// with a single leaf.
+// with a single leaf, and that .pt also takes a dense tensor.
 absl::Status Save(const Entry& data, const std::filesystem::path& path,
                   const SaveOptions& options = {});
 
 // Saves `data` atomically in `format`, whatever the extension of `path`. `data`
 // must be a dict, except that kNpy takes either a dense tensor or a dict with a
-// single leaf.
+// single leaf, and that kTorch also takes a dense tensor.
 absl::Status Save(const Entry& data, const std::filesystem::path& path,
                   Format format, const SaveOptions& options = {});
 
@@ -88,7 +91,8 @@ absl::StatusOr<Verification> Verify(const std::filesystem::path& path);
 // Recomputes and stores the checksums at `path`. Call it after writes in place,
 // once all writers have finished.
 //
-// Does nothing for archives and .npz files, which cannot be written in place.
+// Does nothing for the formats that tdict cannot write in place: archives, .npz
+// and torch.save files, and Zarr.
 // Returns FailedPrecondition for a .npy file, which has no room for a checksum.
 absl::Status Seal(const std::filesystem::path& path);
 

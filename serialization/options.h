@@ -48,8 +48,8 @@ struct SaveOptions {
   bool sync = true;
   // Whether to record a CRC-32C of each leaf.
   bool checksums = true;
-  // Only archives, .npz files and HDF5 can be compressed, and only HDF5 with
-  // kZstd.
+  // Archives, .npz files and HDF5 can be deflated, and HDF5 also takes kZstd.
+  // Zarr always has zstd, whatever this says.
   Compression compression = Compression::kNone;
   // If set, it is called as data is written.
   Progress progress;

@@ -78,6 +78,10 @@ int main(int argc, char** argv) {
                             directory / "annotated" / format.file));
   tdict::Must(
       tdict::Save(tdict::AnnotatedDict(), directory / "annotated/data.h5"));
+  for (const char* file : {"annotated/data.pt", "annotated/data.zarr"})
+    tdict::Must(tdict::Save(tdict::AnnotatedDict(), directory / file));
+  tdict::Must(tdict::Save(tdict::SampleDict({.nested = false}),
+                          directory / "torch/data.pt"));
   // Version 2 of the HDF5 layout, which no other dict needs.
   tdict::Must(
       tdict::Save(tdict::Must(tdict::TensorDict::Create(

@@ -62,12 +62,19 @@ class SaveSafetyTest : public ::testing::TestWithParam<FormatCase> {
     plain_renames_only = false;
   }
 
+  static bool IsZarr() { return GetParam().name == "zarr"; }
+
   TempDir temp_;
   fs::path path_ = temp_ / GetParam().file;
 };
 
 INSTANTIATE_TEST_SUITE_P(Formats, SaveSafetyTest,
                          ::testing::ValuesIn(kFormatCases),
+                         ::testing::PrintToStringParamName());
+
+INSTANTIATE_TEST_SUITE_P(ReadOnlyFormats, SaveSafetyTest,
+                         ::testing::Values(FormatCase{"torch", "data.pt"},
+                                           FormatCase{"zarr", "data.zarr"}),
                          ::testing::PrintToStringParamName());
 
 TEST_P(SaveSafetyTest, OverwritesOnlyOnRequest) {
@@ -79,6 +86,7 @@ TEST_P(SaveSafetyTest, OverwritesOnlyOnRequest) {
 }
 
 TEST_P(SaveSafetyTest, SavesOverTheFilesThatItIsMappedFrom) {
+  if (IsZarr()) GTEST_SKIP() << "a store that was replaced cannot be read";
   ASSERT_OK(Save(Dict({4}, {{"x", Iota({4})}}), path_));
   const TensorDict old = *Must(Open(path_)).As<TensorDict>();
   ASSERT_OK(Save(Must(old.Index({Slice(kEnd, kBegin, -1)})), path_, kReplace));
@@ -147,9 +155,10 @@ TEST_P(SaveSafetyTest,
   }
 }
 
-// 40 for each of the five formats.
+// 40 for each format.
 TEST_P(SaveSafetyTest,
        SavesKilledAtRandomMomentsAndReadersMeanwhileSeeWholeVersions) {
+  if (IsZarr()) GTEST_SKIP() << "a store that was replaced cannot be read";
   std::mt19937_64 random(TestSeed());
   ASSERT_OK(Save(Version(0), path_));
   for (int kill = 0; kill < 40; ++kill) {
@@ -169,7 +178,10 @@ TEST_P(SaveSafetyTest,
 
 TEST_P(SaveSafetyTest, AFullDiskIsAnErrorThatLeavesNothingBehind) {
   WithTmpfs(temp_.path(), "1m", [&] {
-    const TensorDict big = Dict({}, {{"x", Iota({1 << 19})}});
+    // It must not compress.
+    const Tensor noise = Iota({1 << 19});
+    std::ranges::generate(Must(noise.AsSpan<int64_t>()), std::mt19937_64(1));
+    const TensorDict big = Dict({}, {{"x", noise}});
     EXPECT_ERROR(kResourceExhausted, absl::StrCat(" ", path_.native()),
                  Save(big, path_));
     EXPECT_ERROR(kResourceExhausted, " bytes ", Save(big, path_));

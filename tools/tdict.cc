@@ -29,7 +29,7 @@ std::string Overview(absl::Span<const Command> commands) {
   std::string text = R"(usage: tdict COMMAND [OPTION...] OPERAND...
 
 Works on memmap directories, consolidated files, .tdz archives, HDF5, safetensors,
-.npz and .npy, which it tells apart by their content.
+.npz, .npy, torch.save files and Zarr, which it tells apart by their content.
 
 )";
   for (const Command& command : commands)

@@ -17,8 +17,11 @@
 #include "tdict/base/internal/files/path_lock.h"
 #include "tdict/base/internal/text.h"
 #include "tdict/persistent/h5_dict.h"
+#include "tdict/persistent/internal/zarr/store.h"
+#include "tdict/serialization/internal/common/not_data.h"
 #include "tdict/serialization/internal/common/stored_file.h"
 #include "tdict/serialization/internal/npy/npy_header.h"
+#include "tdict/serialization/internal/pickle/torch_storages.h"
 #include "tdict/serialization/internal/zip/zip.h"
 #include "tdict/serialization/numpy.h"
 #include "tdict/serialization/safetensors.h"
@@ -71,8 +74,9 @@ std::string_view ContentOf(const Candidate& candidate) {
 }
 
 absl::StatusOr<ZipReader> ParseZip(const Candidate& candidate) {
-  return Annotate(ZipReader::Parse(candidate.content, {}),
-                  Printable(candidate.path));
+  return Annotate(
+      ZipReader::Parse(candidate.content, {}, ZipReader::Repeats::kTakeLast),
+      Printable(candidate.path));
 }
 
 }  // namespace
@@ -98,7 +102,10 @@ absl::Status Candidate::Unrecognized() const {
 }
 
 absl::StatusOr<bool> DetectDirectory(const Candidate& candidate) {
-  return candidate.is_directory;
+  return candidate.is_directory && (Stat(candidate.path + "/meta.json")
+                                        .value_or(FileInfo())
+                                        .is_regular() ||
+                                    !zarr::IsZarrDirectory(candidate.path));
 }
 
 // A consolidated file may start with a leaf that holds a file of another
@@ -111,6 +118,20 @@ absl::StatusOr<bool> DetectConsolidated(const Candidate& candidate) {
 
 absl::StatusOr<bool> DetectNpy(const Candidate& candidate) {
   return ContentOf(candidate).starts_with(kNpyMagic);
+}
+
+absl::StatusOr<bool> DetectZarr(const Candidate& candidate) {
+  if (!LooksLikeZip(ContentOf(candidate))) return candidate.is_directory;
+  TDICT_ASSIGN_OR_RETURN(const ZipReader zip, ParseZip(candidate));
+  return zip.Find("meta.json") == nullptr && zarr::FindZarrRoot(zip);
+}
+
+absl::StatusOr<bool> DetectTorch(const Candidate& candidate) {
+  if (!LooksLikeZip(ContentOf(candidate)))
+    return LooksLikeOldTorchFile(ContentOf(candidate));
+  TDICT_ASSIGN_OR_RETURN(const ZipReader zip, ParseZip(candidate));
+  return std::ranges::any_of(zip.members(), IsTorchPickle,
+                             &ZipReader::Member::name);
 }
 
 absl::StatusOr<bool> DetectArchive(const Candidate& candidate) {
@@ -129,9 +150,9 @@ absl::StatusOr<bool> DetectNpz(const Candidate& candidate) {
   };
   if (zip.members().empty() || std::ranges::any_of(zip.members(), is_array))
     return true;
-  return DataLoss(
-      Printable(candidate.path),
-      ": it is a zip file, but has neither a meta.json nor any .npy file");
+  return DataLoss(Printable(candidate.path),
+                  ": it is a zip file, but has neither a meta.json nor any "
+                  ".npy file, and is not from torch.save or Zarr");
 }
 
 absl::StatusOr<bool> DetectSafetensors(const Candidate& candidate) {

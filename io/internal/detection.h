@@ -30,6 +30,8 @@ struct Candidate {
 absl::StatusOr<bool> DetectDirectory(const Candidate& candidate);
 absl::StatusOr<bool> DetectConsolidated(const Candidate& candidate);
 absl::StatusOr<bool> DetectNpy(const Candidate& candidate);
+absl::StatusOr<bool> DetectZarr(const Candidate& candidate);
+absl::StatusOr<bool> DetectTorch(const Candidate& candidate);
 absl::StatusOr<bool> DetectArchive(const Candidate& candidate);
 // Returns an error for a zip file that has no array, so it comes after the
 // other formats that are zip files.

@@ -15,11 +15,13 @@
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
 #include "tdict/persistent/h5_dict.h"
+#include "tdict/persistent/zarr.h"
 #include "tdict/serialization/archive.h"
 #include "tdict/serialization/consolidated_file.h"
 #include "tdict/serialization/directory.h"
 #include "tdict/serialization/numpy.h"
 #include "tdict/serialization/safetensors.h"
+#include "tdict/serialization/torch_file.h"
 #include "tdict/serialization/torchrl.h"
 #include "tdict/tensor/status_macros.h"
 
@@ -79,6 +81,21 @@ absl::Status SaveHdf5(const TensorDict& dict, const Path& path,
   return SaveH5(dict, path, options);
 }
 
+template <typename Data>
+absl::Status SaveTorch(const Data& data, const Path& path,
+                       const SaveOptions& options) {
+  return SaveTorchFile(data, path, options);
+}
+
+absl::StatusOr<Entry> OpenAnyZarr(const Path& path,
+                                  const OpenOptions& options) {
+  return OpenZarrEntry(path, options);
+}
+
+absl::StatusOr<Entry> ListZarr(const Path& path) {
+  return OpenZarrEntry(path, {}, /*stand_ins=*/true);
+}
+
 // A file can hold another among its data, so a format that is known by its
 // first bytes comes after the consolidated file, which starts with a tensor.
 // HDF5 comes last, since its signature may be far into the file.
@@ -111,6 +128,27 @@ constexpr auto kFormats = std::to_array<FormatRow>({
      .save_tensor = SaveNpy,
      .verify = VerifyNpy,
      .seal = SealNpy},
+    {.format = Format::kZarr,
+     .name = "zarr",
+     .extensions = {".zarr"},
+     .detect = DetectZarr,
+     .open = OpenAnyZarr,
+     .list = ListZarr,
+     .save = SaveZarr,
+     .verify = VerifyZarr,
+     .check_holds = CheckZarrHolds,
+     .holds_lazy_stacks = false,
+     .compresses = true},
+    {.format = Format::kTorch,
+     .name = "torch",
+     .extensions = {".pt", ".pth", ".ckpt"},
+     .detect = DetectTorch,
+     .open = OpenTorchFile,
+     .list = DescribeTorchFile,
+     .save = SaveTorch<TensorDict>,
+     .save_tensor = SaveTorch<Tensor>,
+     .verify = VerifyTorchFile,
+     .check_holds = CheckTorchFileHolds},
     {.format = Format::kArchive,
      .name = "tdz",
      .extensions = {".tdz"},

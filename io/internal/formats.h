@@ -26,7 +26,7 @@ struct FormatRow {
   Format format;
   std::string_view name;
   // In lower case. The first is the usual one, and "" stands for none.
-  std::array<std::optional<std::string_view>, 2> extensions;
+  std::array<std::optional<std::string_view>, 3> extensions;
 
   absl::StatusOr<bool> (*detect)(const Candidate&);
   absl::StatusOr<Entry> (*open)(const Path&, const OpenOptions&);

@@ -10,7 +10,9 @@ from tdict import _core
 from tdict._dict import Dict, from_entry, wrap
 from tdict._types import Framework, Key, Mode, Path, access_of, is_torch
 
-Format = Literal["memmap", "consolidated", "tdz", "hdf5", "safetensors", "npy", "npz"]
+Format = Literal[
+    "memmap", "consolidated", "tdz", "hdf5", "safetensors", "npy", "npz", "torch", "zarr"
+]
 Compress = bool | Literal["zstd"]
 
 
@@ -28,7 +30,7 @@ def open(
     """Opens a file or directory in any format, and reads no array yet.
 
     A list of paths opens as one dict of all their rows, with only a few files open at a time.
-    A .npy file gives an array.
+    A .npy file gives an array, and a torch.save file or Zarr store of just one leaf gives that.
 
     Args:
         mode: "r" to read, "r+" for writes that reach the file, "c" for writes that stay here.
@@ -89,14 +91,14 @@ def save(
     """Saves a Dict, a TensorDict or nested dicts of arrays, atomically.
 
     Whenever the save fails or is killed, `path` holds the old data or the new, and a reader never
-    sees a mixture. An array can be saved as .npy.
+    sees a mixture. An array can be saved as .npy or .pt.
 
     Args:
-        format: by default the extension picks it: .mmap, .tdz, .h5, .safetensors, .npy, .npz, or
-            none for the directory that tensordict's memmap() writes.
+        format: by default the extension picks it: .mmap, .tdz, .h5, .safetensors, .npy, .npz,
+            .pt, .zarr, or none for the directory that tensordict's memmap() writes.
         overwrite: whether to replace what is at `path`, and not raise FileExistsError.
         compress: True deflates a .tdz, .h5 or .npz file. "zstd" is for .h5 alone, and is quicker
-            to read. h5py reads it after `import hdf5plugin`.
+            to read. h5py reads it after `import hdf5plugin`. Zarr always has zstd.
         sync: whether to wait for the disk, so that the promise holds through a power failure.
         checksums: whether to record what verify() needs.
     """
@@ -116,7 +118,7 @@ def create_h5(
 
 
 def chunk_cache_bytes() -> int:
-    """The most memory that this process keeps of decoded HDF5 chunks. By default 64 MiB."""
+    """The most memory that this process keeps of decoded chunks. By default 64 MiB."""
     return _core.chunk_cache_bytes()
 
 

@@ -13,6 +13,11 @@ void Consolidated(std::string_view input);
 void Archive(std::string_view input);
 void Safetensors(std::string_view input);
 void Numpy(std::string_view input);
+void TorchFile(std::string_view input);
+
+// The input is a zip file, or the metadata of one node, a zero byte, and what
+// its first chunk holds.
+void Zarr(std::string_view input);
 
 // The input is the meta.json of a directory that has the files of a saved dict.
 void Directory(std::string_view input);

@@ -199,9 +199,9 @@ class FormatsTest(unittest.TestCase):
         self.assertEqual(entries["s"]["value"], [["é🙂", ""]])
         self.assertEqual([entries[k]["kind"] for k in "or"], ["opaque", "dict"])
 
-    def test_a_torch_save_file_gets_advice(self):
+    def test_a_torch_save_file_is_read(self):
         torch.save({"x": torch.ones(1)}, self.dir / "model.pt")
-        self.assertIn("torch.load", inspect(self.dir / "model.pt").stderr)
+        self.assertIn("float32", inspect(self.dir / "model.pt").stdout)
 
     def test_the_quickstart_runs_on_what_python_saved(self):
         data = {"obs": torch.rand(50, 3), "next": {"done": torch.ones(50, dtype=bool)}}

@@ -71,7 +71,8 @@ absl::StatusOr<TensorDict> OpenWithoutBatch(const fs::path& path) {
 // Whether `path` is a directory, and not one that is a saved dict.
 bool IsFolder(const fs::path& path) {
   return Stat(path).value_or(FileInfo()).is_directory() &&
-         !Stat(path / kMetaFile).ok();
+         !Stat(path / kMetaFile).ok() &&
+         DetectFormat(path).value_or(Format::kDirectory) != Format::kZarr;
 }
 
 // Appends the paths below `folder` / `prefix` that `parts` match.
@@ -232,26 +233,31 @@ class GroupFinder {
 
 }  // namespace
 
-absl::StatusOr<EpisodeSources> FindEpisodes(const fs::path& path,
-                                            std::string_view pattern,
-                                            const Key& only) {
+absl::StatusOr<std::optional<TensorDict>> OpenUnlessFolder(
+    const fs::path& path) {
+  if (IsFolder(path)) return std::nullopt;
+  return OpenWithoutBatch(path);
+}
+
+absl::StatusOr<EpisodeSources> FindEpisodes(
+    const fs::path& path, const std::optional<TensorDict>& root,
+    std::string_view pattern, const Key& only) {
   const std::vector<std::string> parts =
       absl::StrSplit(pattern, '/', absl::SkipEmpty());
   if (parts.empty() || parts.size() > kMaxDepth)
     return Invalid("the pattern ", Quote(pattern),
                    " cannot name episodes; give one such as \"data/*\"");
-  if (IsFolder(path)) {
+  if (!root) {
     if (only.empty()) return FindFiles(path, parts);
     return Invalid("a folder has no list of names at ", only,
                    "; choose its files with the pattern");
   }
-  TDICT_ASSIGN_OR_RETURN(const TensorDict root, OpenWithoutBatch(path));
   GroupFinder finder(parts);
   TDICT_ASSIGN_OR_RETURN(std::optional<TensorDict> other,
-                         finder.Visit(root, {}));
+                         finder.Visit(*root, {}));
   TDICT_RETURN_IF_ERROR(finder.CheckFoundAny());
   if (!only.empty())
-    TDICT_RETURN_IF_ERROR(Annotate(finder.KeepListed(root, only), only));
+    TDICT_RETURN_IF_ERROR(Annotate(finder.KeepListed(*root, only), only));
   return std::move(finder).Finish(std::move(other));
 }
 

@@ -33,10 +33,14 @@ struct EpisodeSources {
   std::optional<TensorDict> other;
 };
 
-// The arguments are as for OpenEpisodes().
-absl::StatusOr<EpisodeSources> FindEpisodes(const std::filesystem::path& path,
-                                            std::string_view pattern,
-                                            const Key& only);
+// The file or saved dict at `path`, or nothing if that is a folder of files.
+absl::StatusOr<std::optional<TensorDict>> OpenUnlessFolder(
+    const std::filesystem::path& path);
+
+// `root` is from OpenUnlessFolder(path). The rest are as for OpenEpisodes().
+absl::StatusOr<EpisodeSources> FindEpisodes(
+    const std::filesystem::path& path, const std::optional<TensorDict>& root,
+    std::string_view pattern, const Key& only);
 
 // An entry of an episode or of its file, found without reading it.
 struct Found {

@@ -7,10 +7,13 @@
 #include <cstring>
 #include <utility>
 
+#include "absl/crc/crc32c.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/tensor/internal/kernels/strided_copy.h"
 #include "tdict/tensor/status_macros.h"
 
 namespace tdict::internal {
@@ -104,6 +107,16 @@ absl::StatusOr<Input> WithoutFletcher32(Input bytes) {
 
 }  // namespace
 
+absl::StatusOr<Input> WithoutCrc32c(Input bytes) {
+  if (bytes.size() >= sizeof(uint32_t)) {
+    const Input data = bytes.first(bytes.size() - sizeof(uint32_t));
+    if (LoadLittleEndian<uint32_t>(TextOf(bytes), data.size()) ==
+        static_cast<uint32_t>(absl::ComputeCrc32c(TextOf(data))))
+      return data;
+  }
+  return DataLoss("it does not match its CRC-32C");
+}
+
 absl::StatusOr<absl::Span<std::byte>> ChunkDecoder::NextBuffer(int64_t size) {
   std::swap(buffers_[0], buffers_[1]);
   if (buffers_[0].size() < size) {
@@ -135,6 +148,16 @@ absl::StatusOr<Input> ChunkDecoder::Decode(StoredChunk stored) {
 
 absl::StatusOr<Input> ChunkDecoder::Undo(Codec codec, Input bytes) {
   if (codec == Codec::kFletcher32) return WithoutFletcher32(bytes);
+  if (codec == Codec::kCrc32c) return WithoutCrc32c(bytes);
+  if (codec == Codec::kBigEndian) {
+    // Decode() refuses any other size.
+    if (std::ssize(bytes) != chunking_.bytes()) return bytes;
+    TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> words,
+                           NextBuffer(std::ssize(bytes)));
+    std::ranges::copy(bytes, words.begin());
+    SwapBytes(words, chunking_.word_size);
+    return words;
+  }
   if (codec == Codec::kShuffle) {
     if (chunking_.shuffled_size == 1 || bytes.empty()) return bytes;
     TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> items,

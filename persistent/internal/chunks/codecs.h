@@ -26,6 +26,7 @@ struct Chunking {
   // In the order of writing. At most one of them compresses.
   std::vector<Codec> codecs;
   int64_t shuffled_size = 1;  // Of the items that Codec::kShuffle takes apart.
+  int64_t word_size = 1;      // For Codec::kBigEndian.
 };
 
 // A chunk as it is in the file.
@@ -34,6 +35,10 @@ struct StoredChunk {
   // Bit i is set if the writer left out codec i for this chunk.
   uint32_t skipped = 0;
 };
+
+// Undoes Codec::kCrc32c. Returns DataLoss if the checksum differs.
+absl::StatusOr<absl::Span<const std::byte>> WithoutCrc32c(
+    absl::Span<const std::byte> bytes);
 
 // Decodes the chunks of one array, with buffers for one thread.
 class ChunkDecoder {

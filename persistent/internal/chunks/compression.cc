@@ -57,13 +57,15 @@ auto Context(std::shared_ptr<void>& kept, Make make, Free free) {
   return static_cast<decltype(make())>(kept.get());
 }
 
-Size Inflate(std::shared_ptr<void>& kept, Input from, Output to) {
+Size Inflate(std::shared_ptr<void>& kept, Codec codec, Input from, Output to) {
   auto* context = Context(kept, libdeflate_alloc_decompressor,
                           libdeflate_free_decompressor);
   if (context == nullptr) return NoMemory();
   size_t size = 0;
-  const libdeflate_result result = libdeflate_zlib_decompress(
-      context, from.data(), from.size(), to.data(), to.size(), &size);
+  const libdeflate_result result =
+      (codec == Codec::kGzip ? libdeflate_gzip_decompress
+                             : libdeflate_zlib_decompress)(
+          context, from.data(), from.size(), to.data(), to.size(), &size);
   if (result == LIBDEFLATE_SUCCESS) return size;
   return result == LIBDEFLATE_INSUFFICIENT_SPACE ? TooLong() : Damaged("gzip");
 }
@@ -173,7 +175,8 @@ bool IsBuiltIn([[maybe_unused]] Codec codec) {
 }
 
 Size Decompressor::Run(Codec codec, Input from, Output to) {
-  if (codec == Codec::kZlib) return Inflate(zlib_, from, to);
+  if (codec == Codec::kZlib || codec == Codec::kGzip)
+    return Inflate(zlib_, codec, from, to);
   if (codec == Codec::kLzf) return DecompressLzf(from, to);
 #ifndef TDICT_NO_BLOSC
   if (codec == Codec::kBlosc) return DecompressBlosc(blosc_, from, to);

@@ -18,18 +18,24 @@ namespace tdict::internal {
 enum class Codec : uint8_t {
   // Deflate, in zlib's framing.
   kZlib,
+  // Deflate, in gzip's framing.
+  kGzip,
   kLzf,
   kZstd,
   // LZ4 blocks, in the framing of HDF5's filter.
   kLz4,
   // A chunk of Blosc 1.
   kBlosc,
-  // The last two do not compress, and Decompressor does not take them.
+  // The rest do not compress, and Decompressor does not take them.
 
   // The first bytes of all the items, then their second bytes, and so on.
   kShuffle,
   // The bytes, and then their checksum as HDF5 computes it.
   kFletcher32,
+  // The bytes, and then their CRC-32C.
+  kCrc32c,
+  // Each word with its highest byte first.
+  kBigEndian,
 };
 
 // Whether this build has the library for `codec`.

@@ -13,12 +13,8 @@ namespace tdict::internal {
 // Returns DataLoss if `front`, the start of a file, is a Git LFS pointer.
 absl::Status CheckNotLfsPointer(std::string_view front, std::string_view path);
 
-// Refuses a file that starts as a Git LFS pointer does, or as the older form of
-// a torch.save file.
-absl::Status CheckIsData(std::string_view front, std::string_view path);
-
-// Refuses the name of the zip member that makes a file a torch.save file.
-absl::Status CheckNotTorchMember(std::string_view name);
+// Whether a zip member with this name makes its file a torch.save file.
+bool IsTorchPickle(std::string_view name);
 
 // Whether `path`, which is relative, names a file that a file manager or an
 // archiver leaves behind, such as .DS_Store.

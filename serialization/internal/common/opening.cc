@@ -27,6 +27,21 @@ absl::Status CheckExtensionVersion(const Value* version) {
                        ", but this release reads version ", kExtensionVersion);
 }
 
+int64_t Weight(const Value& value) {
+  int64_t weight = sizeof(Value);
+  if (const auto* text = value.As<std::string>()) weight += std::ssize(*text);
+  if (const auto* big = value.As<Value::BigInteger>())
+    weight += std::ssize(big->digits);
+  if (const auto* list = value.As<Value::List>()) {
+    for (const Value& item : *list) weight += Weight(item);
+  }
+  if (const auto* object = value.As<Value::Object>()) {
+    for (const auto& [name, member] : *object)
+      weight += std::ssize(name) + Weight(member);
+  }
+  return weight;
+}
+
 void MakeOpaque(Node& node, std::string description,
                 const std::optional<Tensor>& bytes) {
   Opaque opaque{.description = std::move(description)};

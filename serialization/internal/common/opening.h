@@ -23,6 +23,9 @@ inline constexpr int64_t kExtensionVersion = 1;
 // Refuses a version that a later release wrote.
 absl::Status CheckExtensionVersion(const Value* version);
 
+// Roughly the memory that a copy of `value` takes.
+int64_t Weight(const Value& value);
+
 // Makes `node` a leaf that is listed and not decoded.
 void MakeOpaque(Node& node, std::string description,
                 const std::optional<Tensor>& bytes = std::nullopt);

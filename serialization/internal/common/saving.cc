@@ -67,11 +67,12 @@ absl::Status CheckUncompressed(const SaveOptions& options,
                                std::string_view format) {
   if (options.compression == Compression::kNone) return absl::OkStatus();
   return Invalid(
-      format, " cannot be compressed; an archive, an .npz file and HDF5 can");
+      format,
+      " cannot be compressed; an archive, an .npz file, HDF5 and Zarr can");
 }
 
-absl::StatusOr<Node> OutlineToSave(const TensorDict& dict) {
-  TDICT_ASSIGN_OR_RETURN(Node root, Outline(dict));
+absl::StatusOr<Node> OutlineToSave(const TensorDict& dict, Stacks stacks) {
+  TDICT_ASSIGN_OR_RETURN(Node root, Outline(dict, stacks));
   int64_t count = 0;
   int64_t bytes = 0;
   TDICT_RETURN_IF_ERROR(ForEachNode(

@@ -29,7 +29,8 @@ absl::Status CheckUncompressed(const SaveOptions& options,
 
 // Outlines `dict`, and refuses what no format holds: text that is not UTF-8,
 // quantized dtypes, and more than kMaxEntries.
-absl::StatusOr<Node> OutlineToSave(const TensorDict& dict);
+absl::StatusOr<Node> OutlineToSave(const TensorDict& dict,
+                                   Stacks stacks = Stacks::kLazy);
 
 // "KEY cannot be saved in FORMAT: REASON".
 absl::Status CannotHold(absl::Span<const std::string> key,

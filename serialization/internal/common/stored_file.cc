@@ -33,9 +33,10 @@ absl::StatusOr<StoredFile> StoredFile::Open(const std::filesystem::path& path,
       LoadFile(file, info, info.size,
                {.access = options.access, .loading = options.loading}));
   const std::string_view text = TextOf(storage.bytes());
-  // A consolidated file starts with a tensor's bytes, which could be any of
-  // these, but ends in zeros.
-  if (text.back() != '\0') TDICT_RETURN_IF_ERROR(CheckIsData(text, absolute));
+  // A consolidated file starts with a tensor's bytes, which could be such a
+  // pointer, but ends in zeros.
+  if (text.back() != '\0')
+    TDICT_RETURN_IF_ERROR(CheckNotLfsPointer(text, absolute));
   return StoredFile{std::move(file), std::move(storage)};
 }
 

@@ -17,8 +17,8 @@
 namespace tdict::internal {
 
 struct StoredFile {
-  // Explains files that are commonly taken for data: empty ones, Git LFS
-  // pointers, and the pickles of torch.save.
+  // Explains files that are commonly taken for data: empty ones, and Git LFS
+  // pointers.
   static absl::StatusOr<StoredFile> Open(const std::filesystem::path& path,
                                          const OpenOptions& options);
 

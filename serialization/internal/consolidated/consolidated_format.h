@@ -33,6 +33,9 @@ inline constexpr std::string_view kExtensionMember = "size";
 absl::StatusOr<Node> ReadConsolidated(const Storage& storage, Ledger& ledger,
                                       bool audit);
 
+// The dict that `json` describes within `data`, which is contiguous.
+absl::StatusOr<Node> ReadConsolidated(const Value& json, const Tensor& data);
+
 struct ConsolidatedPlan {
   std::vector<Blob> blobs;
   int64_t ledger_offset = 0;  // The JSON follows the ledger.

@@ -32,22 +32,6 @@
 namespace tdict::internal {
 namespace {
 
-// Roughly the memory that a copy takes.
-int64_t Weight(const Value& value) {
-  int64_t weight = sizeof(Value);
-  if (const auto* text = value.As<std::string>()) weight += std::ssize(*text);
-  if (const auto* big = value.As<Value::BigInteger>())
-    weight += std::ssize(big->digits);
-  if (const auto* list = value.As<Value::List>()) {
-    for (const Value& item : *list) weight += Weight(item);
-  }
-  if (const auto* object = value.As<Value::Object>()) {
-    for (const auto& [name, member] : *object)
-      weight += std::ssize(name) + Weight(member);
-  }
-  return weight;
-}
-
 bool IsChild(std::string_view name, const Value& value) {
   if (name == kExtensionMember)
     return value.Find("cls") != nullptr && value.Find("leaves") != nullptr;
@@ -344,6 +328,20 @@ class Reader {
 };
 
 }  // namespace
+
+absl::StatusOr<Node> ReadConsolidated(const Value& json, const Tensor& data) {
+  const auto keep = [data] {};
+  const Storage storage =
+      data.access() == Access::kReadOnly
+          ? Storage::WrapReadOnly(BytesOf(data), keep)
+          : Storage::Wrap(absl::MakeSpan(WritableData(data), data.nbytes()),
+                          keep);
+  Reader reader(storage, storage.size(), nullptr);
+  Node root;
+  TDICT_RETURN_IF_ERROR(AsDataLoss(reader.ReadNode(json, {}, root)));
+  TDICT_RETURN_IF_ERROR(CheckDisjoint(std::move(reader.regions())));
+  return root;
+}
 
 absl::StatusOr<Node> ReadConsolidated(const Storage& storage, Ledger& ledger,
                                       bool audit) {

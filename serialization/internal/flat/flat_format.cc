@@ -31,10 +31,17 @@ namespace {
 struct Flattener {
   std::string_view format;
   absl::FunctionRef<absl::Status(std::string_view, DType)> check;
+  bool numbers_names = false;
   Flattened result;
   JsonWriter json;
   std::vector<std::string> key;
   absl::flat_hash_set<std::string> taken;
+
+  absl::StatusOr<Flattened> Finish(const Node& root) && {
+    TDICT_RETURN_IF_ERROR(Write(root));
+    TDICT_ASSIGN_OR_RETURN(result.structure, json.Finish());
+    return std::move(result);
+  }
 
   absl::Status Write(const Node& node) {
     if (node.kind == Node::Kind::kNested)
@@ -42,7 +49,8 @@ struct Flattener {
     if (node.kind == Node::Kind::kOpaque)
       return CannotHold(key, format, "it is opaque");
     if (node.kind == Node::Kind::kTensor) {
-      std::string name = absl::StrJoin(key, ".");
+      std::string name =
+          numbers_names ? absl::StrCat(taken.size()) : absl::StrJoin(key, ".");
       if (const absl::Status status = check(name, node.array.dtype());
           !status.ok())
         return CannotHold(key, format, status.message());
@@ -143,10 +151,14 @@ void CollectKeys(const Value& json, const Key& key,
 absl::StatusOr<Flattened> Flatten(
     const Node& root, std::string_view format,
     absl::FunctionRef<absl::Status(std::string_view, DType)> check) {
-  Flattener flattener{.format = format, .check = check};
-  TDICT_RETURN_IF_ERROR(flattener.Write(root));
-  TDICT_ASSIGN_OR_RETURN(flattener.result.structure, flattener.json.Finish());
-  return std::move(flattener.result);
+  return Flattener{.format = format, .check = check}.Finish(root);
+}
+
+absl::StatusOr<Flattened> FlattenNumbered(const Node& root,
+                                          std::string_view format) {
+  const auto any = [](std::string_view, DType) { return absl::OkStatus(); };
+  return Flattener{.format = format, .check = any, .numbers_names = true}
+      .Finish(root);
 }
 
 absl::StatusOr<FlatTensors> FlatTensors::Of(Node flat) {

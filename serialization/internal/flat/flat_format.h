@@ -29,6 +29,10 @@ absl::StatusOr<Flattened> Flatten(
     const Node& root, std::string_view format,
     absl::FunctionRef<absl::Status(std::string_view, DType)> check);
 
+// Names the tensors "0", "1" and so on, in depth-first order.
+absl::StatusOr<Flattened> FlattenNumbered(const Node& root,
+                                          std::string_view format);
+
 // The tensors of a file, until a structure has given each its place.
 class FlatTensors {
  public:

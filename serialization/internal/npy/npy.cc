@@ -168,6 +168,10 @@ class Decoder {
 absl::StatusOr<Entry> ReadNpy(const Tensor& bytes) {
   TDICT_ASSIGN_OR_RETURN(const NpyHeader header,
                          NpyHeader::Parse(TextOf(BytesOf(bytes))));
+  return ReadNpy(header, bytes);
+}
+
+absl::StatusOr<Entry> ReadNpy(const NpyHeader& header, const Tensor& bytes) {
   return Decoder(&bytes).Read(header, bytes.numel());
 }
 

@@ -101,29 +101,6 @@ std::optional<Shape> ParseShape(std::string_view text) {
   return shape;
 }
 
-// Such as "<f4", "|S10" or "<M8[ns]".
-NpyType ParseCode(std::string_view code) {
-  NpyType type{.big_endian = code.starts_with('>'),
-               .spelling = std::string(code)};
-  code.remove_prefix(std::min(code.find_first_not_of("<>|="), code.size()));
-  // A time is a count of its unit.
-  if (code.starts_with("M8") || code.starts_with("m8")) code = "i8";
-  if (code == "O") type.spelling = "pickled objects";
-  int32_t count = 0;
-  if (code.empty() || !absl::SimpleAtoi(code.substr(1), &count) || count < 0)
-    return type;
-  if (code[0] == 'U') type.dtype = DType::kUInt32;
-  type.size = count * ElementSize(type.dtype);
-  if (count > 0 && code[0] == 'U') type.kind = Kind::kText;
-  if (count > 0 && code[0] == 'S') type.kind = Kind::kBytes;
-  for (const auto& [name, dtype] : kDTypes) {
-    if (name != code) continue;
-    type.kind = Kind::kNumber;
-    type.dtype = dtype;
-  }
-  return type;
-}
-
 // A field's name is a string, or a pair of a title and a string.
 std::optional<std::string> ParseName(std::string_view text, bool latin1) {
   if (Unwrap(text, '(', ')') && !text.empty()) {
@@ -146,7 +123,7 @@ std::optional<std::string> ParseName(std::string_view text, bool latin1) {
 // A quoted code, or a list of (name, type) and (name, type, shape).
 NpyType ParseType(std::string_view text, bool latin1, int depth) {
   NpyType unknown{.spelling = std::string(text)};
-  if (!Unwrap(text, '[', ']')) return ParseCode(Unquote(text));
+  if (!Unwrap(text, '[', ']')) return ParseNpyCode(Unquote(text));
   if (depth > kMaxDepth) return unknown;
   NpyType record{.kind = Kind::kRecord, .size = 0};
   for (std::string_view item : SplitTopLevel(text, ',')) {
@@ -171,6 +148,28 @@ NpyType ParseType(std::string_view text, bool latin1, int depth) {
 }
 
 }  // namespace
+
+NpyType ParseNpyCode(std::string_view code) {
+  NpyType type{.big_endian = code.starts_with('>'),
+               .spelling = std::string(code)};
+  code.remove_prefix(std::min(code.find_first_not_of("<>|="), code.size()));
+  // A time is a count of its unit.
+  if (code.starts_with("M8") || code.starts_with("m8")) code = "i8";
+  if (code == "O") type.spelling = "pickled objects";
+  int32_t count = 0;
+  if (code.empty() || !absl::SimpleAtoi(code.substr(1), &count) || count < 0)
+    return type;
+  if (code[0] == 'U') type.dtype = DType::kUInt32;
+  type.size = count * ElementSize(type.dtype);
+  if (count > 0 && code[0] == 'U') type.kind = Kind::kText;
+  if (count > 0 && code[0] == 'S') type.kind = Kind::kBytes;
+  for (const auto& [name, dtype] : kDTypes) {
+    if (name != code) continue;
+    type.kind = Kind::kNumber;
+    type.dtype = dtype;
+  }
+  return type;
+}
 
 absl::StatusOr<NpyHeader> NpyHeader::Parse(std::string_view front) {
   if (front.size() < 12 || !front.starts_with(kNpyMagic))

@@ -37,6 +37,9 @@ struct NpyType::Field {
   NpyType type;
 };
 
+// The type with a code such as "<f4", "|S10" or "<M8[ns]".
+NpyType ParseNpyCode(std::string_view code);
+
 struct NpyHeader {
   // `front` is the start of a .npy file.
   static absl::StatusOr<NpyHeader> Parse(std::string_view front);

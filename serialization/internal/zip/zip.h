@@ -35,11 +35,15 @@ class ZipReader {
     int64_t offset = 0;  // Of the stored bytes.
   };
 
+  // What becomes of a name that several members have.
+  enum class Repeats : uint8_t { kRefuse, kTakeLast };
+
   // Refuses read-write access, and the zip files of torch.save.
   static absl::StatusOr<ZipReader> Open(const std::filesystem::path& path,
                                         const OpenOptions& options);
   static absl::StatusOr<ZipReader> Parse(Storage storage,
-                                         const OpenOptions& options);
+                                         const OpenOptions& options,
+                                         Repeats repeats = Repeats::kRefuse);
 
   // The files, without the litter of macOS.
   const std::vector<Member>& members() const { return members_; }
@@ -50,6 +54,10 @@ class ZipReader {
   // checked.
   absl::StatusOr<Tensor> Read(const Member& member);
 
+  // Read(), for bytes that are dropped soon and so do not add up to the limit
+  // on inflating. Thread-safe.
+  absl::StatusOr<Tensor> ReadBriefly(const Member& member) const;
+
   // Whether Read() knows the member's method.
   static bool IsReadable(const Member& member);
 
@@ -58,7 +66,7 @@ class ZipReader {
   std::string Front(const Member& member, int64_t size) const;
 
   // Whether the member's bytes have its CRC-32.
-  absl::StatusOr<bool> IsIntact(const Member& member);
+  absl::StatusOr<bool> IsIntact(const Member& member) const;
 
   // What ZipWriter::Finish was given. Empty in another writer's file.
   absl::StatusOr<std::string_view> Note() const;
@@ -66,7 +74,7 @@ class ZipReader {
   bool HasLostNote() const;
 
  private:
-  absl::Status ReadDirectory(int64_t offset, int64_t size);
+  absl::Status ReadDirectory(int64_t offset, int64_t size, Repeats repeats);
 
   Storage storage_;
   Access access_ = Access::kReadOnly;

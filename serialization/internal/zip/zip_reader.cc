@@ -10,7 +10,6 @@
 #include <utility>
 #include <vector>
 
-#include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
@@ -120,12 +119,16 @@ absl::StatusOr<ZipReader> ZipReader::Open(const std::filesystem::path& path,
                    "zip's checksums; use Access::kCopyOnWrite");
   }
   TDICT_ASSIGN_OR_RETURN(StoredFile stored, StoredFile::Open(path, options));
-  return Annotate(Parse(std::move(stored.storage), options),
-                  Printable(stored.file.path()));
+  absl::StatusOr<ZipReader> zip = Parse(std::move(stored.storage), options);
+  if (zip.ok() &&
+      std::ranges::any_of(zip->members_, IsTorchPickle, &Member::name))
+    zip = Invalid("it is a torch.save file, which OpenTorchFile() reads");
+  return Annotate(std::move(zip), Printable(stored.file.path()));
 }
 
 absl::StatusOr<ZipReader> ZipReader::Parse(Storage storage,
-                                           const OpenOptions& options) {
+                                           const OpenOptions& options,
+                                           Repeats repeats) {
   ZipReader reader;
   reader.storage_ = std::move(storage);
   reader.access_ = options.access;
@@ -157,11 +160,12 @@ absl::StatusOr<ZipReader> ZipReader::Parse(Storage storage,
   // inside a leaf.
   if (!Fits(offset, size, directory_end) || offset + size != directory_end)
     return DataLoss("the zip directory is not where the end record says");
-  TDICT_RETURN_IF_ERROR(reader.ReadDirectory(offset, size));
+  TDICT_RETURN_IF_ERROR(reader.ReadDirectory(offset, size, repeats));
   return reader;
 }
 
-absl::Status ZipReader::ReadDirectory(int64_t offset, int64_t size) {
+absl::Status ZipReader::ReadDirectory(int64_t offset, int64_t size,
+                                      Repeats repeats) {
   const std::string_view bytes = TextOf(storage_.bytes());
   std::vector<Region> regions;
   for (std::string_view rest = bytes.substr(offset, size); !rest.empty();) {
@@ -207,13 +211,14 @@ absl::Status ZipReader::ReadDirectory(int64_t offset, int64_t size) {
         {member.name, header, member.offset + member.stored_size});
     has_gap_with_note_ |=
         bytes.substr(regions.back().end).starts_with(kNoteStart);
-    TDICT_RETURN_IF_ERROR(CheckNotTorchMember(member.name));
     if (member.name.empty() || member.name.ends_with('/') ||
         IsLitter(member.name))
       continue;
-    if (!positions_.emplace(member.name, members_.size()).second)
+    const auto [known, is_new] =
+        positions_.emplace(member.name, members_.size());
+    if (!is_new && repeats == Repeats::kRefuse)
       return DataLoss("it has two members named ", Quote(member.name));
-    members_.push_back(member);
+    (is_new ? members_.emplace_back() : members_[known->second]) = member;
   }
   return CheckDisjoint(std::move(regions));
 }
@@ -224,6 +229,12 @@ const ZipReader::Member* ZipReader::Find(std::string_view name) const {
 }
 
 absl::StatusOr<Tensor> ZipReader::Read(const Member& member) {
+  TDICT_ASSIGN_OR_RETURN(Tensor bytes, ReadBriefly(member));
+  if (member.method != zip::kStored) inflated_ += member.size;
+  return bytes;
+}
+
+absl::StatusOr<Tensor> ZipReader::ReadBriefly(const Member& member) const {
   if ((member.flags & 1) != 0)
     return Unimplemented(Quote(member.name), " is encrypted");
   if (member.method == zip::kStored)
@@ -241,7 +252,6 @@ absl::StatusOr<Tensor> ZipReader::Read(const Member& member) {
   if (member.size / kBestRatio > member.stored_size)
     return DataLoss(Quote(member.name), " cannot inflate from ",
                     member.stored_size, " bytes to ", member.size);
-  inflated_ += member.size;
   TDICT_ASSIGN_OR_RETURN(const Storage inflated, Storage::Empty(member.size));
   TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes,
                          inflated.MutableBytes());
@@ -286,10 +296,8 @@ bool ZipReader::HasLostNote() const {
   return has_gap_with_note_ && Note().value_or("").empty();
 }
 
-absl::StatusOr<bool> ZipReader::IsIntact(const Member& member) {
-  // The inflated bytes are dropped at once, so they do not add up.
-  const absl::Cleanup restore = [&, before = inflated_] { inflated_ = before; };
-  const absl::StatusOr<Tensor> bytes = Read(member);
+absl::StatusOr<bool> ZipReader::IsIntact(const Member& member) const {
+  const absl::StatusOr<Tensor> bytes = ReadBriefly(member);
   if (absl::IsDataLoss(bytes.status())) return false;
   TDICT_RETURN_IF_ERROR(bytes.status());
   return member.method != zip::kStored ||

@@ -138,7 +138,8 @@ absl::StatusOr<Deflated> Deflate(Blob& blob, const File& target, bool checksums,
 absl::Status ZipWriter::Add(absl::Span<const std::string> names,
                             absl::Span<Blob> blobs, Compression compression) {
   if (compression == Compression::kZstd)
-    return Invalid("a zip file can be deflated, but only HDF5 takes zstd");
+    return Invalid(
+        "a zip file can be deflated, but only HDF5 and Zarr take zstd");
   for (const std::string& name : names) {
     if (name.size() > std::numeric_limits<uint16_t>::max())
       return Invalid(Quote(name), " is too long for a name in a zip file");

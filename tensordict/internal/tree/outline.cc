@@ -103,9 +103,9 @@ absl::Status Outline(const Entry& entry, Node& node, Stacks stacks) {
   return OutlineEntry(entry, stacks, 0, node);
 }
 
-absl::StatusOr<Node> Outline(const TensorDict& dict) {
+absl::StatusOr<Node> Outline(const TensorDict& dict, Stacks stacks) {
   Node root;
-  TDICT_RETURN_IF_ERROR(OutlineDict(dict, Stacks::kLazy, 0, root));
+  TDICT_RETURN_IF_ERROR(OutlineDict(dict, stacks, 0, root));
   return root;
 }
 

@@ -53,7 +53,8 @@ struct Node {
 
 // The tree of `dict`. Reads no dense leaf, but does read the other leaves of a
 // backend that is not in memory.
-absl::StatusOr<Node> Outline(const TensorDict& dict);
+absl::StatusOr<Node> Outline(const TensorDict& dict,
+                             Stacks stacks = Stacks::kLazy);
 
 // Makes `node`, whose name stays, stand for `entry`.
 absl::Status Outline(const Entry& entry, Node& node,

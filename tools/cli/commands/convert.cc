@@ -65,8 +65,8 @@ absl::StatusOr<Verdict> Convert(const Arguments& arguments) {
           arguments.Has("overwrite") ? IfExists::kReplace : IfExists::kFail,
       .compression = compress ? Compression::kDeflate : Compression::kNone};
   if (arguments.Has("zstd")) {
-    if (format != Format::kHdf5)
-      return Misuse("only .h5 can be compressed with zstd");
+    if (format != Format::kHdf5 && format != Format::kZarr)
+      return Misuse("only .h5 and .zarr can be compressed with zstd");
     options.compression = Compression::kZstd;
   }
   TDICT_ASSIGN_OR_RETURN(TensorDict dict, SelectWithProgress(arguments));
@@ -110,7 +110,8 @@ Command ConvertCommand() {
       2,
       kAnyNumber,
       {{"format", "NAME",
-        "memmap, consolidated, tdz, hdf5, safetensors, npz or npy"},
+        "memmap, consolidated, tdz, hdf5, safetensors, npz, npy, torch or "
+        "zarr"},
        {"overwrite", "", "replace DST if it exists"},
        {"key", "KEY", "take only this; may be repeated"},
        {"exclude", "KEY", "leave this out; may be repeated"},
@@ -130,9 +131,9 @@ Command ConvertCommand() {
        {"steps", "KEY",
         "with --episodes, a leaf that has one row for each step"}},
       R"(The extension of DST picks the format: .mmap, .tdz, .h5, .safetensors, .npz, .npy,
-or none for a memmap directory. DST appears whole or not at all. Several sources
-are joined along their first dimension, in the order given. With --episodes, DST
-gets the children steps, episodes (a row for each) and other (the rest of SRC).
+.pt, .zarr, or none for a memmap directory. DST appears whole or not at all. Several
+sources are joined along their first dimension, in the order given. With --episodes,
+DST gets the children steps, episodes (a row for each) and other (the rest of SRC).
 
   tdict convert demos.hdf5 demos --episodes 'data/*' --only mask/train
   tdict convert --cast float16 --rows :1000 --exclude next/pixels runs/replay small.tdz
