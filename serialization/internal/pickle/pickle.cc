@@ -1,16 +1,17 @@
 #include "tdict/serialization/internal/pickle/pickle.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <memory_resource>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/base/no_destructor.h"
-#include "absl/container/flat_hash_map.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/numbers.h"
@@ -35,8 +36,7 @@ class Pickle::Machine {
       Execute(static_cast<Opcode>(Number(1)));
       if (!error_.ok())
         return Annotate(error_, "at byte ", at, " of the pickle");
-      if (std::cmp_greater(std::max(result_.objects_->size(), memo_.size()),
-                           kMostObjects))
+      if (objects_ > kMostObjects)
         return Exhausted("the pickle has more than ", kMostObjects,
                          " objects, which is the limit");
     }
@@ -68,14 +68,11 @@ class Pickle::Machine {
         return;
 
       case kBinPut:
-        memo_[Number(1)] = &Top();
-        return;
+        return Remember(Number(1));
       case kLongBinPut:
-        memo_[Number(4)] = &Top();
-        return;
+        return Remember(Number(4));
       case kMemoize:
-        memo_.insert_or_assign(memo_.size(), &Top());
-        return;
+        return Remember(memo_.size());
       case kBinGet:
         return Recall(Number(1));
       case kLongBinGet:
@@ -170,7 +167,8 @@ class Pickle::Machine {
         return;
       }
       case kBinPersId:
-        return Push({.kind = Kind::kPersistent, .links = {nullptr, &Pop()}});
+        Push({.kind = Kind::kPersistent, .links = {nullptr, &Pop()}});
+        return result_.persistent_.push_back(stack_.back());
     }
     Fail(absl::StrCat("0x", absl::Hex(static_cast<int>(opcode)),
                       " is not an instruction that torch.save writes"));
@@ -224,23 +222,39 @@ class Pickle::Machine {
     return count;
   }
 
-  std::vector<const Pickled*> PopItems(size_t count) {
-    if (!Has(count)) return {};
-    std::vector<const Pickled*> items(
-        stack_.end() - static_cast<int64_t>(count), stack_.end());
+  template <typename T>
+  absl::Span<T> Allocate(size_t count) {
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): T may be a pointer.
+    return {static_cast<T*>(
+                result_.memory_->allocate(count * sizeof(T), alignof(T))),
+            count};
+  }
+
+  absl::Span<const Pickled*> PopItems(size_t count) {
+    if (count == 0 || !Has(count)) return {};
+    const absl::Span<const Pickled*> items = Allocate<const Pickled*>(count);
+    std::ranges::copy(absl::MakeSpan(stack_).last(count), items.begin());
     stack_.resize(stack_.size() - count);
     return items;
   }
 
-  void Push(Pickled object) {
-    stack_.push_back(&result_.objects_->emplace_back(std::move(object)));
+  void Push(const Pickled& object) {
+    ++objects_;
+    stack_.push_back(new (Allocate<Pickled>(1).data()) Pickled(object));
+  }
+
+  // Python numbers the entries in order, from 0 or 1.
+  void Remember(uint64_t index) {
+    if (index > static_cast<uint64_t>(objects_))
+      return Fail("an index of its memo is out of order");
+    if (index >= memo_.size()) memo_.resize(index + 1);
+    memo_[index] = &Top();
   }
 
   void Recall(uint64_t index) {
-    const auto found = memo_.find(index);
-    if (found == memo_.end())
+    if (index >= memo_.size() || memo_[index] == nullptr)
       return Fail("it refers to an object that it has not made");
-    stack_.push_back(found->second);
+    stack_.push_back(memo_[index]);
   }
 
   void PushInteger(std::string_view bytes) {
@@ -256,7 +270,7 @@ class Pickle::Machine {
     Pickled integer{.kind = Kind::kInteger};
     if (!absl::SimpleAtoi(digits, &integer.number))
       Fail("an integer is damaged");
-    Push(std::move(integer));
+    Push(integer);
   }
 
   void PushString(Kind kind, size_t width) {
@@ -270,26 +284,39 @@ class Pickle::Machine {
   void PushGlobal(std::string_view module, std::string_view name) {
     // A long name that the memo repeats would take memory each time.
     constexpr size_t kLongest = 100;
-    result_.names_.push_back(std::make_unique<std::string>(absl::StrCat(
-        module.substr(0, kLongest), ".", name.substr(0, kLongest))));
-    Push({.kind = Kind::kGlobal, .text = *result_.names_.back()});
+    const std::string whole =
+        absl::StrCat(module.substr(0, kLongest), ".", name.substr(0, kLongest));
+    const absl::Span<char> kept = Allocate<char>(whole.size());
+    std::ranges::copy(whole, kept.begin());
+    Push({.kind = Kind::kGlobal, .text = {kept.data(), kept.size()}});
   }
 
   void AddItems(size_t count, bool pairs) {
-    const std::vector<const Pickled*> items = PopItems(count);
+    const absl::Span<const Pickled*> added = PopItems(count);
     Pickled& container = Top();
     if (container.kind == Kind::kCall && container.items.empty())
       container.has_pairs = pairs;
     if (container.has_pairs != pairs || (pairs && count % 2 != 0))
       return Fail("items are added to an object that cannot take them");
-    container.items.insert(container.items.end(), items.begin(), items.end());
+    absl::Span<const Pickled*>& items = container.items;
+    const size_t size = items.size() + added.size();
+    const Pickled** data = items.data();
+    if (container.room_bits == 0 ||
+        std::bit_width(size) > container.room_bits) {
+      container.room_bits = std::max<uint8_t>(std::bit_width(size), 1);
+      data = Allocate<const Pickled*>(size_t{1} << container.room_bits).data();
+      std::ranges::copy(items, data);
+    }
+    std::ranges::copy(added, data + items.size());
+    items = {data, size};
   }
 
   std::string_view& rest_;
   Pickle& result_;
   std::vector<Pickled*> stack_;
   std::vector<size_t> marks_;
-  absl::flat_hash_map<uint64_t, Pickled*> memo_;
+  std::vector<Pickled*> memo_;
+  int64_t objects_ = 0;
   Pickled spare_;
   absl::Status error_;
 };
@@ -313,6 +340,7 @@ const Pickled& Pickled::Find(std::string_view key) const {
 
 absl::StatusOr<Pickle> Pickle::Read(std::string_view& bytes) {
   Pickle pickle;
+  pickle.memory_ = std::make_unique<std::pmr::monotonic_buffer_resource>();
   TDICT_RETURN_IF_ERROR(Machine(bytes, pickle).Run());
   return pickle;
 }

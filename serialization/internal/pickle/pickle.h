@@ -7,13 +7,13 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <deque>
 #include <memory>
-#include <string>
+#include <memory_resource>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "absl/types/span.h"
 #include "tdict/tensor/limits.h"
 
 namespace tdict::internal {
@@ -63,10 +63,12 @@ struct Pickled {
   Kind kind = Kind::kNone;
   // Whether `items` are keys and their values, in turn.
   bool has_pairs = false;
+  // The memory of `items` has room for 2 to this power, unless this is 0.
+  uint8_t room_bits = 0;
   // Of a float, its bits.
   int64_t number = 0;
   std::string_view text;
-  std::vector<const Pickled*> items;
+  absl::Span<const Pickled*> items;
   // The callee, the arguments and the state. Each may be null.
   std::array<const Pickled*, 3> links{};
 };
@@ -74,7 +76,7 @@ struct Pickled {
 // The objects of one pickle. They may refer to each other in cycles.
 class Pickle {
  public:
-  // The most objects, and the most entries in the memo.
+  // The most objects, and the limit of the indices of the memo.
   static constexpr int64_t kMostObjects = kMaxEntries;
 
   // Reads the pickle at the start of `bytes`, in protocol 2 to 5, and moves
@@ -82,14 +84,15 @@ class Pickle {
   static absl::StatusOr<Pickle> Read(std::string_view& bytes);
 
   const Pickled& root() const { return *root_; }
-  const std::deque<Pickled>& objects() const { return *objects_; }
+  // Every object of the kind kPersistent.
+  const std::vector<const Pickled*>& persistent() const { return persistent_; }
 
  private:
   class Machine;
 
-  std::unique_ptr<std::deque<Pickled>> objects_ =
-      std::make_unique<std::deque<Pickled>>();
-  std::vector<std::unique_ptr<std::string>> names_;
+  // Holds the objects, their items and the names of globals.
+  std::unique_ptr<std::pmr::monotonic_buffer_resource> memory_;
+  std::vector<const Pickled*> persistent_;
   const Pickled* root_ = nullptr;
 };
 

@@ -29,6 +29,9 @@ namespace {
 
 using Kind = Pickled::Kind;
 
+// Roughly what a node and the entry for it take.
+constexpr int64_t kNodeBytes = 512;
+
 absl::Status Unread(std::string description, Node& node) {
   MakeOpaque(node, std::move(description));
   return absl::OkStatus();
@@ -44,10 +47,8 @@ class Reader {
 
   // `node` has its name.
   absl::Status Read(const Pickled& object, Node& node) {
-    // Roughly what a node and the entry for it take.
-    constexpr int64_t kNodeBytes = 512;
     TDICT_RETURN_IF_ERROR(CheckPickleDepth(depth()));
-    TDICT_RETURN_IF_ERROR(values_.Spend(kNodeBytes));
+    TDICT_RETURN_IF_ERROR(values_.Spend(sizeof(Value)));
     if (std::ranges::count(open_, &object) > 0)
       return Unread("circular reference", node);
     open_.push_back(&object);
@@ -128,7 +129,12 @@ class Reader {
   absl::Status ReadContainer(const Pickled& object, Node& node) {
     TDICT_ASSIGN_OR_RETURN(const std::vector<const Pickled*> items,
                            values_.ItemsOf(object));
-    if (MeaningOf(object) == Meaning::kSequence) {
+    const bool is_sequence = MeaningOf(object) == Meaning::kSequence;
+    const size_t count = is_sequence ? items.size() : items.size() / 2;
+    TDICT_RETURN_IF_ERROR(
+        values_.Spend(static_cast<int64_t>(count) * kNodeBytes));
+    node.children.reserve(count);
+    if (is_sequence) {
       for (size_t i = 0; i < items.size(); ++i)
         TDICT_RETURN_IF_ERROR(ReadChild(absl::StrCat(i), *items[i], node));
       return absl::OkStatus();
@@ -200,6 +206,7 @@ class Reader {
   }
 
   absl::Status NoteUser(const StorageId& id) {
+    if (!stand_ins_) return absl::OkStatus();
     for (const std::string& name : key_)
       TDICT_RETURN_IF_ERROR(values_.Spend(std::ssize(name)));
     result_.users.emplace_back(Key(key_), id.key);

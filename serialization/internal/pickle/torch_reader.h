@@ -17,7 +17,8 @@ namespace tdict::internal {
 struct TorchContents {
   // Of any kind.
   Node root;
-  // The key of each leaf that lies in a storage, and the key of that storage.
+  // With `stand_ins`: the key of each leaf that lies in a storage, and the key
+  // of that storage.
   std::vector<std::pair<Key, std::string_view>> users;
 };
 

@@ -105,6 +105,7 @@ absl::Status TorchStorages::ReadZip(const Storage& file,
   if (const auto* order = zip_->Find(folder_ + "byteorder");
       order != nullptr && zip_->Front(*order, 3) == "big")
     return BigEndian();
+  storages_.reserve(zip_->members().size());
   TDICT_ASSIGN_OR_RETURN(pickle_bytes_, zip_->Read(*pickle));
   std::string_view bytes = TextOf(BytesOf(pickle_bytes_));
   TDICT_ASSIGN_OR_RETURN(pickle_, Pickle::Read(bytes));
@@ -132,11 +133,9 @@ absl::Status TorchStorages::ReadOldForm(const Storage& file) {
   TDICT_ASSIGN_OR_RETURN(const Pickle keys, Pickle::Read(rest));
 
   absl::flat_hash_map<std::string_view, DType> dtypes;
-  for (const Pickled& object : pickle_.objects()) {
-    if (object.kind != Kind::kPersistent ||
-        object.arguments()[0].text != "storage")
-      continue;
-    TDICT_ASSIGN_OR_RETURN(const StorageId id, StorageId::Of(object));
+  for (const Pickled* object : pickle_.persistent()) {
+    if (object->arguments()[0].text != "storage") continue;
+    TDICT_ASSIGN_OR_RETURN(const StorageId id, StorageId::Of(*object));
     dtypes.emplace(id.key, id.dtype);
   }
   for (const Pickled* key : keys.root().items) {
