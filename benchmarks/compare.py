@@ -14,6 +14,7 @@ from typing import Any
 
 from benchmarks import (
     chart,
+    cuda_workloads,
     episode_workloads,
     iceoryx_peer,
     peers,
@@ -76,6 +77,9 @@ WORKLOADS = {
     "py_replay_sample": Workload(None, python_workloads.replay_sample, 4.5),
     "py_replay_append": Workload(None, python_workloads.replay_append, 30),
     "py_handoff": Workload(None, python_workloads.handoff, 6),
+    "cuda_small": Workload(None, partial(cuda_workloads.to_device, 16 << 10), 3),
+    "cuda_large": Workload(None, partial(cuda_workloads.to_device, 4 << 20), 3),
+    "cuda_rate": Workload(None, partial(cuda_workloads.against_one_copy, 4 << 20), 0.9),
     # In these, the aim is only that no peer wins.
     "zstd_uncached": Workload(None, partial(storage_workloads.zstd, "smooth", 0), 1),
     "big_chunks_uncached": Workload(None, partial(storage_workloads.big_chunks, 0), 1),
@@ -123,7 +127,7 @@ def compare(name: str, datasets: Datasets) -> dict[str, Any] | None:
     # The peers go first, and so make the files that both sides read.
     times = {peer.name: median_microseconds(peer) for peer in workload.peers(datasets)}
     if workload.program is None:
-        ours = times.pop("tdict")
+        ours = times.pop("tdict", 0)
     else:
         ours = time_ours(workload.program, name, workload.repetitions, datasets.root)
     if not times:

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "tdict/parallel/key_window.h"
 #include "tdict/tensor/tensor.h"
 #include "tdict/tensordict/tensordict.h"
@@ -98,6 +99,10 @@ struct LoaderOptions {
   // The number of background threads. Batches keep their order. With more than
   // one, `transform` is called from several threads at once.
   int threads = 1;
+  // If set, gives the memory that the dense leaves of a batch are gathered
+  // into, such as pinned memory. It must have the given size, be writable and
+  // be aligned to 64 bytes. It is called from the background threads.
+  std::function<absl::StatusOr<Storage>(int64_t)> allocate;
 };
 
 // One batch of `count` rows. It is a copy of the data, and stays valid for as

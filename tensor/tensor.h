@@ -215,7 +215,9 @@ class Tensor {
   template <typename T>
   absl::StatusOr<std::vector<T>> ToVector() const {
     TDICT_ASSIGN_OR_RETURN(const Tensor converted, To(DTypeOf<T>()));
-    const T* first = reinterpret_cast<const T*>(converted.data());
+    // A bool from a file may be any byte, which a C++ bool must not be.
+    using Stored = std::conditional_t<std::is_same_v<T, bool>, uint8_t, T>;
+    const auto* first = reinterpret_cast<const Stored*>(converted.data());
     return std::vector<T>(first, first + numel());
   }
 

@@ -75,6 +75,13 @@ TEST(Tensor, TypedAccessChecksDTypeRankAndContiguity) {
   EXPECT_ERROR(kInvalidArgument, "one element", tensor.Item({0}));
 }
 
+TEST(Tensor, ABoolThatIsAnyByteButZeroReadsAsTrue) {
+  const Tensor bytes = Iota({3}, DType::kUInt8);
+  const Tensor flags =
+      Must(Tensor::FromStorage(bytes.storage(), DType::kBool, {3}));
+  EXPECT_EQ(Must(flags.ToVector<bool>()), std::vector({false, true, true}));
+}
+
 TEST(Tensor, ViewsOfUpToSixDimensionsAllocateNothing) {
   const Tensor tensor = Iota({2, 3, 1, 2, 2, 2});
   const int64_t before = AllocationCount();

@@ -77,16 +77,19 @@ nb::object WritableToTorch(const Tensor& tensor) {
       throw nb::python_error();
     return nb::steal(static_cast<PyObject*>(result));
   }
-  return torch.from_dlpack(Own(PyCapsule_New(
-      Unwrap(ToLegacyDLPack(tensor)), "dltensor", [](PyObject* capsule) {
-        if (PyCapsule_IsValid(capsule, "dltensor") == 0) return;
-        auto* unused = static_cast<DLManagedTensor*>(
-            PyCapsule_GetPointer(capsule, "dltensor"));
-        unused->deleter(unused);
-      })));
+  return torch.from_dlpack(ToDLPackCapsule(Unwrap(ToLegacyDLPack(tensor))));
 }
 
 }  // namespace
+
+nb::object ToDLPackCapsule(DLManagedTensor* managed) {
+  return Own(PyCapsule_New(managed, "dltensor", [](PyObject* capsule) {
+    if (PyCapsule_IsValid(capsule, "dltensor") == 0) return;
+    auto* unused = static_cast<DLManagedTensor*>(
+        PyCapsule_GetPointer(capsule, "dltensor"));
+    unused->deleter(unused);
+  }));
+}
 
 nb::object ToNumpy(const Tensor& tensor) {
   const Numpy& numpy = Numpy::Get();

@@ -4,6 +4,7 @@
 #define TDICT_PYTHON_BINDING_ARRAYS_OUT_H_
 
 #include "tdict/python/binding/errors.h"
+#include "tdict/tensor/dlpack.h"
 #include "tdict/tensor/tensor.h"
 
 namespace tdict::python {
@@ -15,6 +16,9 @@ nb::object ToNumpy(const Tensor& tensor);
 // A torch tensor with the elements of `tensor`. torch has no read-only tensors
 // and no negative strides, so for those it gets elements of its own.
 nb::object ToTorch(const Tensor& tensor);
+
+// Takes ownership of `managed`, and frees it unless a consumer takes it.
+nb::object ToDLPackCapsule(DLManagedTensor* managed);
 
 }  // namespace tdict::python
 

@@ -13,6 +13,7 @@
 #include "nanobind/stl/optional.h"
 #include "nanobind/stl/string.h"
 #include "nanobind/stl/vector.h"
+#include "tdict/cuda/device.h"
 #include "tdict/parallel/internal/windows.h"
 #include "tdict/parallel/loader.h"
 #include "tdict/python/binding/bindings.h"
@@ -115,33 +116,39 @@ class RestartingLoader final : public BackgroundReader {
 
 void BindLoader(nb::module_& module) {
   nb::class_<RestartingLoader>(module, "Loader")
-      .def("__init__",
-           [](RestartingLoader* self, const TensorDict& data,
-              const nb::dict& given) {
-             const auto number = [&](const char* name) {
-               return nb::cast<int64_t>(given[name]);
-             };
-             LoaderOptions options{
-                 .batch_size = number("batch_size"),
-                 .shuffle = static_cast<Shuffle>(number("shuffle")),
-                 .seed = nb::cast<uint64_t>(given["seed"]),
-                 .block_rows = number("block_rows"),
-                 .mixed_blocks = number("mixed_blocks"),
-                 .drop_last = nb::cast<bool>(given["drop_last"]),
-                 .rank = nb::cast<int>(given["rank"]),
-                 .world_size = nb::cast<int>(given["world_size"]),
-                 .prefetch = nb::cast<int>(given["prefetch"]),
-                 .windows = ToWindows(given["windows"]),
-                 .mask_key = ToKeyOrEmpty(given["mask_key"]),
-                 .episode_weights =
-                     nb::cast<std::vector<double>>(given["episode_weights"]),
-                 .threads = nb::cast<int>(given["threads"])};
-             if (given.contains("before"))
-               options.window = {
-                   number("before"), number("after"),
-                   nb::cast<std::vector<int64_t>>(given["episode_starts"])};
-             new (self) RestartingLoader(data, std::move(options));
-           })
+      .def(
+          "__init__",
+          [](RestartingLoader* self, const TensorDict& data,
+             const nb::dict& given, const cuda::Device* device) {
+            const auto number = [&](const char* name) {
+              return nb::cast<int64_t>(given[name]);
+            };
+            LoaderOptions options{
+                .batch_size = number("batch_size"),
+                .shuffle = static_cast<Shuffle>(number("shuffle")),
+                .seed = nb::cast<uint64_t>(given["seed"]),
+                .block_rows = number("block_rows"),
+                .mixed_blocks = number("mixed_blocks"),
+                .drop_last = nb::cast<bool>(given["drop_last"]),
+                .rank = nb::cast<int>(given["rank"]),
+                .world_size = nb::cast<int>(given["world_size"]),
+                .prefetch = nb::cast<int>(given["prefetch"]),
+                .windows = ToWindows(given["windows"]),
+                .mask_key = ToKeyOrEmpty(given["mask_key"]),
+                .episode_weights =
+                    nb::cast<std::vector<double>>(given["episode_weights"]),
+                .threads = nb::cast<int>(given["threads"])};
+            if (given.contains("before"))
+              options.window = {
+                  number("before"), number("after"),
+                  nb::cast<std::vector<int64_t>>(given["episode_starts"])};
+            if (device != nullptr)
+              options.allocate = [device = *device](int64_t size) {
+                return PinnedStorage(device, size);
+              };
+            new (self) RestartingLoader(data, std::move(options));
+          },
+          nb::arg(), nb::arg(), nb::arg().none())
       .def("batches", &RestartingLoader::batches)
       .def("position",
            [](const RestartingLoader& loader) {

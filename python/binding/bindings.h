@@ -15,6 +15,7 @@ void BindSending(nb::module_& module);
 void BindStreams(nb::module_& module);
 void BindLoader(nb::module_& module);
 void BindReplay(nb::module_& module);
+void BindCuda(nb::module_& module);
 
 }  // namespace tdict::python
 

@@ -13,6 +13,7 @@ NB_MODULE(_core, module) {
   BindStreams(module);
   BindLoader(module);
   BindReplay(module);
+  BindCuda(module);
 }
 
 }  // namespace tdict::python

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from tdict import _convert, _core, _indexing, _pickling, _torch
+from tdict import _convert, _core, _cuda, _indexing, _pickling, _torch
 from tdict._attributes import Attributes
 from tdict._types import Framework, Key, is_torch
 
@@ -178,6 +178,15 @@ class Dict:
     def to_tensordict(self) -> Any:
         """A tensordict.TensorDict of the same leaves, with no copy where that is safe."""
         return _torch.to_tensordict(self._core)
+
+    def to(self, device: Any) -> dict[str, Any]:
+        """Copies to a CUDA device, on torch's current stream, without waiting for the device.
+
+        The result is nested Python dicts of torch tensors, which share one buffer. Non-tensor
+        values stay as they are. A jagged leaf stays jagged, and another nested one is a list.
+        """
+        gpu = _cuda.gpu_of(device)
+        return gpu.to_torch(gpu.core.upload(self._core, gpu.current_stream()))
 
     def select(self, *keys: Key) -> "Dict":
         """A dict with only these keys. It shares the leaves, and reads none."""

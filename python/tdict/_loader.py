@@ -1,6 +1,7 @@
 """Shuffled batches of any dict."""
 
 import collections
+import functools
 import operator
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -9,7 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from tdict import _core, _torch
+from tdict import _core, _cuda, _torch
 from tdict._dict import Dict, as_rows, wrap
 from tdict._types import Key, choose, windows_of
 
@@ -57,6 +58,7 @@ class Loader:
         threads: int = 1,
         block_rows: int = 1024,
         mixed_blocks: int = 32,
+        device: Any = None,
     ) -> None:
         """Makes a loader over a Dict, a TensorDict or a mapping of arrays.
 
@@ -79,6 +81,8 @@ class Loader:
             transform: called with each batch on a background thread. The loop gets its result.
             prefetch: how many batches are prepared ahead.
             threads: how many threads gather batches, and how many call `transform`.
+            device: a CUDA device. Each batch, or what `transform` makes of it, is then copied there
+                ahead of time, and comes as from Dict.to().
         """
         if not isinstance(data, Dict):
             data = wrap(as_rows(data, keep=True), _torch.is_tensordict(data))
@@ -91,6 +95,7 @@ class Loader:
         self._data = data
         self._position_key = position_key
         self._transform = transform
+        self._gpu = None if device is None else _cuda.gpu_of(device)
         self._options: dict[str, Any] = {
             "rows": len(data) if data.batch_size else 0,
             "batch_size": operator.index(batch_size),
@@ -110,10 +115,15 @@ class Loader:
         if window is not None and not isinstance(window, Mapping):
             before, after = map(operator.index, window)
             self._options |= {"before": before, "after": after, "episode_starts": starts}
-        self._core = _core.Loader(data._core, self._options)
+        self._core = self._start()
         self._loop: object | None = None
         # The position of the next batch, while the core has gone further to feed the transform.
         self._behind: tuple[int, int] | None = None
+
+    def _start(self) -> _core.Loader:
+        # A transform could change a pinned batch while the device reads it.
+        pin_for = self._gpu.core if self._gpu and self._transform is None else None
+        return _core.Loader(self._data._core, self._options, pin_for)
 
     def __len__(self) -> int:
         """The number of batches that this rank gets in an epoch."""
@@ -124,9 +134,16 @@ class Loader:
         # As with a DataLoader, an epoch that was broken off is not taken up again.
         self._move(*((epoch + 1, 0) if self._loop is not None and batch > 0 else (epoch, batch)))
         self._loop = object()
+        if self._gpu is not None:
+            upload = functools.partial(self._upload, self._gpu)
+            return map(self._gpu.to_torch, self._transformed(self._loop, upload))
         if self._transform is None:
             return self._batches(self._loop)
         return self._transformed(self._loop, self._transform)
+
+    def _upload(self, gpu: _cuda.Gpu, batch: Dict) -> _core.DeviceDict:
+        rows = batch if self._transform is None else self._transform(batch)
+        return gpu.core.upload(_core.to_dict(rows, (), False), gpu.side_stream)
 
     def _position(self) -> tuple[int, int]:
         return self._behind or self._core.position()
@@ -192,7 +209,7 @@ class Loader:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        self._core = _core.Loader(self._data._core, self._options)
+        self._core = self._start()
         self._move(*state["_core"])
 
 

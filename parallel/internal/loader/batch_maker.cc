@@ -123,7 +123,8 @@ absl::Status BatchMaker::AddPart(const TensorDict& data,
       BatchPool::Create(data,
                         std::min(options_.batch_size, rows_) *
                             (window ? StepsOf(*window) : 1),
-                        std::max(options_.prefetch, options_.threads) + 2));
+                        std::max(options_.prefetch, options_.threads) + 2,
+                        options_.allocate));
   parts_.push_back({std::move(pool), std::move(window)});
   return absl::OkStatus();
 }

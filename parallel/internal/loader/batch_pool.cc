@@ -54,8 +54,10 @@ struct BatchPool::Spares {
 };
 
 absl::StatusOr<BatchPool> BatchPool::Create(const TensorDict& data,
-                                            int64_t max_rows, int spares) {
+                                            int64_t max_rows, int spares,
+                                            Allocate allocate) {
   BatchPool pool;
+  pool.allocate_ = std::move(allocate);
   pool.data_ = data;
   pool.spares_ = std::make_shared<Spares>(spares);
   TDICT_RETURN_IF_ERROR(pool.Survey(data, max_rows));
@@ -91,6 +93,7 @@ absl::Status BatchPool::Survey(const TensorDict& dict, int64_t max_rows) {
 }
 
 absl::StatusOr<Storage> BatchPool::Borrow() const {
+  if (allocate_) return allocate_(block_bytes_);
   Storage block;
   if (const std::scoped_lock lock(spares_->mutex); !spares_->blocks.empty()) {
     block = std::move(spares_->blocks.back());

@@ -3,6 +3,7 @@
 #define TDICT_PARALLEL_INTERNAL_LOADER_BATCH_POOL_H_
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 
@@ -16,9 +17,13 @@ namespace tdict::internal {
 // Thread-safe. Its batches may outlive it.
 class BatchPool {
  public:
-  // Keeps at most `spares` blocks that are not in use.
+  using Allocate = std::function<absl::StatusOr<Storage>(int64_t)>;
+
+  // Keeps at most `spares` blocks that are not in use. If `allocate` is set, it
+  // gives every block instead.
   static absl::StatusOr<BatchPool> Create(const TensorDict& data,
-                                          int64_t max_rows, int spares);
+                                          int64_t max_rows, int spares,
+                                          Allocate allocate);
 
   // data.Gather(rows). Its dense leaves lie in one block, which comes back when
   // the last view of any of them is dropped.
@@ -33,6 +38,7 @@ class BatchPool {
   absl::StatusOr<Storage> Borrow() const;
 
   TensorDict data_;
+  Allocate allocate_;
   // No rows of the data. Absent if the data has a lazy stack, whose batches
   // need not all be alike.
   std::optional<TensorDict> model_;

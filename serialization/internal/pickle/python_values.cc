@@ -298,9 +298,9 @@ absl::StatusOr<Value> PythonValues::ScalarValue(const Pickled& object) {
   const Tensor& number = *entry.As<Tensor>();
   const auto as = [&]<typename T>(T) -> absl::StatusOr<Value> {
     TDICT_ASSIGN_OR_RETURN(const std::vector<T> one, number.ToVector<T>());
-    return static_cast<T>(one[0]);
+    return one[0];
   };
-  if (number.dtype() == DType::kBool) return as(bool{});
+  if (number.dtype() == DType::kBool) return *number.data() != std::byte{0};
   if (number.dtype() == DType::kUInt64) return as(uint64_t{});
   return IsFloating(number.dtype()) ? as(double{}) : as(int64_t{});
 }

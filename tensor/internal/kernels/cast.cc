@@ -11,6 +11,7 @@
 #include "tdict/tensor/internal/kernels/small_floats.h"
 
 #if defined(__x86_64__)
+#include <cpuid.h>
 #include <immintrin.h>
 #endif
 
@@ -159,7 +160,15 @@ using DenseCast = void (*)(std::byte*, const std::byte*, int64_t);
 #if defined(__x86_64__)
 #define TDICT_VECTOR_TARGET __attribute__((target("avx2,f16c")))
 bool CanVectorize() {
-  return __builtin_cpu_supports("avx2") && __builtin_cpu_supports("f16c");
+  // Before version 18, Clang's builtin does not know F16C.
+  static const bool supported = [] {
+    unsigned features = 0;
+    unsigned unused = 0;
+    return __builtin_cpu_supports("avx2") &&
+           __get_cpuid(1, &unused, &unused, &features, &unused) != 0 &&
+           (features & bit_F16C) != 0;
+  }();
+  return supported;
 }
 #else
 #define TDICT_VECTOR_TARGET
