@@ -24,7 +24,8 @@ struct CudaDevice;
 
 namespace cuda {
 
-// A cudaStream_t or CUstream of the device's primary context. Null is the
+// A cudaStream_t or CUstream of the device's primary context, except
+// cudaStreamPerThread, which differs between threads. Null is the
 // legacy default stream.
 using Stream = CUstream_st*;
 

@@ -60,9 +60,9 @@ class DeviceTensor {
 };
 
 // Exports `tensor` without a copy, for work on `stream`. That stream, and not
-// the host, waits until the elements have arrived. The memory is not reused
-// before the work that the stream has when the last view is dropped, so the
-// stream must exist until then.
+// the host, waits for the work that is queued so far on the dict's own, and for
+// each later Write(). The memory is not reused before the work that the stream
+// has when the last view is dropped, so the stream must exist until then.
 absl::StatusOr<DLManagedTensorVersioned*> ToDLPack(const DeviceTensor& tensor,
                                                    Stream stream);
 
@@ -138,8 +138,9 @@ struct ToDeviceOptions {
 };
 
 // Queues a copy of any dict to a new buffer on `device`. That is one copy if
-// the dict has up to 16 MiB, or lies close together in one pinned storage. A
-// lazy stack becomes an ordinary dict, unless its members differ in keys or
+// the dict has up to 16 MiB, or lies close together in one pinned storage.
+// Beyond 32 MiB of other data, the call waits for the stream. Lazy stacks
+// become ordinary dicts, unless the members of one of them differ in keys or
 // dtypes.
 //
 // Pinned leaves are read later, so they must not be changed until Synchronize()

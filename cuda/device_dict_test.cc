@@ -15,6 +15,7 @@
 #include "tdict/serialization/consolidated_file.h"
 #include "tdict/tensor/dlpack.h"
 #include "tdict/tensor/status_macros.h"
+#include "tdict/tensordict/lazy_concat.h"
 #include "tdict/tensordict/lazy_stack.h"
 #include "tdict/tensordict/ops.h"
 #include "tdict/testing/cuda/gpu_test.h"
@@ -99,6 +100,40 @@ TEST_F(DeviceDictTest, LargeMappedHdf5AndStridedSourcesStreamThroughTwoBlocks) {
         Must(dict.Index({Slice(kEnd, kBegin, -1)}))})
     EXPECT_TRUE(Must(
         Identical(Must(Must(ToDevice(source, device_)).ToHost()), source)));
+}
+
+TEST_F(DeviceDictTest, LeavesThatAreReadFileByFileKeepTheirRows) {
+  const auto open = [](int64_t i) -> absl::StatusOr<TensorDict> {
+    return Dict({3}, {{"a", Iota({3}, DType::kInt8, 3 * i)},
+                      {"b", Iota({3}, DType::kInt8, 3 * i)}});
+  };
+  const DeviceDict there =
+      Must(ToDevice(Must(LazyConcat(3, open, {.max_open = 2})), device_));
+  for (const char* key : {"a", "b"})
+    EXPECT_EQ(IntsAt(there.ToHost(), key), Range(0, 9));
+}
+
+TEST_F(DeviceDictTest, LeavesThatOverlapInPinnedMemoryAreApartOnTheDevice) {
+  const Tensor pinned = Must(InPinnedMemory(Counting()).GetTensor("x"));
+  const DeviceDict there =
+      Must(ToDevice(Dict({}, {{"a", pinned}, {"b", pinned}}), device_));
+  Must(there.Write(Dict({}, {{"a", Iota({4}, DType::kInt64, 9)}})));
+  EXPECT_EQ(IntsAt(there.ToHost(), "b"), Range(0, 4));
+}
+
+TEST_F(DeviceDictTest, ConsumerSeesTheOwnStreamsKernelsAndLaterWrites) {
+  Stream consumer = NewStream();
+  const DeviceDict there = Must(ToDevice(Counting(), device_));
+  const DeviceTensor x = Must(there.GetTensor("x"));
+  QueueWrite(x.data(), Iota({4}, DType::kInt64, 8), nullptr);
+  DLManagedTensorVersioned* exported = Must(ToDLPack(x, consumer));
+  exported->deleter(exported);
+  for (const int64_t from : {8, 30}) {
+    const Tensor read = QueueRead(x.data(), x, consumer);
+    Finish(consumer);
+    EXPECT_EQ(Ints(read), Range(from, from + 4));
+    Must(there.Write(Counting(30)));
+  }
 }
 
 TEST_F(DeviceDictTest, SourceMayBeChangedOrDroppedAtOnceUnlessItIsPinned) {

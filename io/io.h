@@ -91,9 +91,9 @@ absl::StatusOr<Verification> Verify(const std::filesystem::path& path);
 // Recomputes and stores the checksums at `path`. Call it after writes in place,
 // once all writers have finished.
 //
-// Does nothing for the formats that tdict cannot write in place: archives, .npz
-// and torch.save files, and Zarr.
-// Returns FailedPrecondition for a .npy file, which has no room for a checksum.
+// Does nothing for archives, .npz and torch.save files, which cannot be written
+// in place. Returns FailedPrecondition for a .npy file, which has no room for a
+// checksum, and for a Zarr store, which must be saved again.
 absl::Status Seal(const std::filesystem::path& path);
 
 namespace internal {

@@ -136,20 +136,24 @@ absl::Status DeviceMemory::Use(
   absl::Status status = queue(streams_[0]);
   TDICT_ASSIGN_OR_RETURN(last_use_,
                          CudaEvent::Record(device_->context, streams_[0]));
+  for (size_t i = 1; i < streams_.size(); ++i)
+    status.Update(last_use_->Precede(streams_[i]));
   return status;
 }
 
 absl::Status DeviceMemory::Share(CUstream_st* stream) {
   const std::lock_guard lock(mutex_);
-  if (last_use_ && stream != streams_[0])
-    TDICT_RETURN_IF_ERROR(last_use_->Precede(stream));
+  if (stream == streams_[0]) return absl::OkStatus();
+  TDICT_ASSIGN_OR_RETURN(const CudaEvent queued,
+                         CudaEvent::Record(device_->context, streams_[0]));
+  TDICT_RETURN_IF_ERROR(queued.Precede(stream));
   if (std::ranges::count(streams_, stream) == 0) streams_.push_back(stream);
   return absl::OkStatus();
 }
 
 absl::Status DeviceMemory::HandOver(CUstream_st* stream) {
-  TDICT_RETURN_IF_ERROR(Share(stream));
   const std::lock_guard lock(mutex_);
+  if (stream != streams_[0]) TDICT_RETURN_IF_ERROR(last_use_->Precede(stream));
   streams_ = {stream};
   return absl::OkStatus();
 }

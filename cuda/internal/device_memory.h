@@ -57,11 +57,13 @@ class DeviceMemory {
   // that the other streams have so far. Later users wait for what it queues.
   absl::Status Use(absl::FunctionRef<absl::Status(CUstream_st*)> queue);
 
-  // Makes `stream` wait for the last Use(), and lets it have work on the
-  // buffer.
+  // Makes `stream` wait for the work of the buffer's own so far, and lets it
+  // have work on the buffer.
   absl::Status Share(CUstream_st* stream);
 
-  // Makes `stream` the buffer's own, in place of the only one that has used it.
+  // Makes `stream` the buffer's own, after the last Use() and not after what
+  // the old one has queued since. There must have been no other work on the
+  // buffer.
   absl::Status HandOver(CUstream_st* stream);
 
   // Waits on the host for all the work so far.

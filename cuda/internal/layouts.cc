@@ -31,12 +31,23 @@ using Keys = absl::Span<const std::string>;
 
 // The leaves that lie in one range of pinned memory.
 struct PinnedGroup {
-  // Whether copying all from its first byte to its last wastes little.
-  bool IsCompact() const { return end - begin <= 2 * bytes; }
+  // Whether copying all from its first byte to its last wastes little, and
+  // gives each leaf bytes of its own. Sets `begin` and `end`.
+  bool CanGoAsItIs() {
+    std::ranges::sort(leaves, {}, &absl::Span<const std::byte>::data);
+    begin = end = leaves[0].data();
+    int64_t bytes = 0;
+    for (const absl::Span<const std::byte> leaf : leaves) {
+      if (leaf.data() < std::exchange(end, leaf.data() + leaf.size()))
+        return false;
+      bytes += RoundUp(std::ssize(leaf), kDeviceAlignment);
+    }
+    return end - begin <= 2 * bytes;
+  }
 
+  std::vector<absl::Span<const std::byte>> leaves;
   const std::byte* begin = nullptr;
   const std::byte* end = nullptr;
-  int64_t bytes = 0;
   // Of `begin` in the buffer on the device.
   std::optional<int64_t> offset;
 };
@@ -52,11 +63,7 @@ class Plan {
       leaf.range = PinnedRange::Find(BytesOf(*tensor));
     if (leaf.range != nullptr) {
       leaf.data = tensor->data();
-      PinnedGroup& group =
-          groups_.try_emplace(leaf.range, leaf.data, leaf.data).first->second;
-      group.begin = std::min(group.begin, leaf.data);
-      group.end = std::max(group.end, leaf.data + array.nbytes());
-      group.bytes += leaf.bytes;
+      groups_[leaf.range].leaves.push_back(BytesOf(*tensor));
     }
     // An expanded tensor can be of any size.
     if ((most_bytes_ += 3 * leaf.bytes) >
@@ -70,7 +77,7 @@ class Plan {
   int64_t Finish() {
     int64_t size = 0;
     for (auto& [range, group] : groups_) {
-      if (!group.IsCompact()) continue;
+      if (!group.CanGoAsItIs()) continue;
       // Its leaves stay as aligned as they are.
       group.offset =
           size + static_cast<int64_t>(std::bit_cast<uintptr_t>(group.begin) %

@@ -63,7 +63,9 @@ class Stager {
           TDICT_ASSIGN_OR_RETURN(const Tensor there,
                                  Array(transfers[i].device).Read(piece));
           TDICT_ASSIGN_OR_RETURN(const Tensor here, arrays[i]->Read(piece));
-          return Add(there, here);
+          // Before a later piece lie rows of its own leaf, which may have been
+          // copied.
+          return Add(there, here, fills_gaps_ && piece.first == 0);
         }));
     TDICT_RETURN_IF_ERROR(Flush());
     if (direction_ == Direction::kUp) return absl::OkStatus();
@@ -87,7 +89,7 @@ class Stager {
     std::vector<std::pair<Tensor, Tensor>> pieces;
   };
 
-  absl::Status Add(const Tensor& there, const Tensor& here) {
+  absl::Status Add(const Tensor& there, const Tensor& here, bool fills_gap) {
     if (here.numel() == 0) return absl::OkStatus();
     if (stages_[0].used + here.nbytes() > block_bytes_) {
       TDICT_RETURN_IF_ERROR(Flush());
@@ -107,19 +109,20 @@ class Stager {
     stage.pieces.emplace_back(std::move(staged), here);
     ForEachRun(there, [&, offset = stage.used](cu::Address address,
                                                int64_t size) mutable {
-      AddCopy({std::exchange(offset, offset + size), address, size},
+      AddCopy({std::exchange(offset, offset + size), address, size}, fills_gap,
               stage.copies);
     });
     stage.used += RoundUp(here.nbytes(), kDeviceAlignment);
     return absl::OkStatus();
   }
 
-  void AddCopy(const Copy& next, std::vector<Copy>& copies) const {
+  static void AddCopy(const Copy& next, bool fills_gap,
+                      std::vector<Copy>& copies) {
     if (!copies.empty()) {
       Copy& last = copies.back();
       const int64_t distance = next.offset - last.offset;
       if (next.address == last.address + distance &&
-          (fills_gaps_ || distance == last.size)) {
+          (fills_gap || distance == last.size)) {
         last.size = distance + next.size;
         return;
       }

@@ -92,6 +92,13 @@ absl::StatusOr<Entry> OpenAnyZarr(const Path& path,
   return OpenZarrEntry(path, options);
 }
 
+// Other programs can write to it in place, so doing nothing would mislead.
+absl::Status SealZarr(const Path& path) {
+  return Precondition(Printable(path.native()),
+                      " is a Zarr store, which tdict does not change; save it "
+                      "again for new checksums");
+}
+
 absl::StatusOr<Entry> ListZarr(const Path& path) {
   return OpenZarrEntry(path, {}, /*stand_ins=*/true);
 }
@@ -136,6 +143,7 @@ constexpr auto kFormats = std::to_array<FormatRow>({
      .list = ListZarr,
      .save = SaveZarr,
      .verify = VerifyZarr,
+     .seal = SealZarr,
      .check_holds = CheckZarrHolds,
      .holds_lazy_stacks = false,
      .compresses = true},

@@ -24,6 +24,14 @@ class Gpu:
         """For copies that overlap the work on other streams. torch never destroys it."""
         return int(_torch.module().cuda.Stream(self._ordinal).cuda_stream)
 
+    def upload(self, data: _core.Dict, stream: int) -> _core.DeviceDict:
+        try:
+            return self.core.upload(data, stream)
+        except MemoryError:
+            # torch may be keeping memory that it no longer uses.
+            _torch.module().cuda.empty_cache()
+            return self.core.upload(data, stream)
+
     def to_torch(self, data: _core.DeviceDict) -> dict[str, Any]:
         """Nested dicts of tensors, which are ready for work on the current stream."""
         root: dict[str, Any] = {}
@@ -44,7 +52,7 @@ def _entry(kind: str, *parts: Any) -> Any:
     if ragged_axis is None:
         bounds = zip(offsets, offsets[1:], shapes, strict=False)
         return [values[start:end].view(shape) for start, end, shape in bounds]
-    table = torch.tensor(offsets, device=values.device)
+    table = torch.tensor(offsets).to(values.device, non_blocking=True)
     return torch.nested.nested_tensor_from_jagged(values, table, jagged_dim=ragged_axis + 1)
 
 

@@ -180,13 +180,14 @@ class Dict:
         return _torch.to_tensordict(self._core)
 
     def to(self, device: Any) -> dict[str, Any]:
-        """Copies to a CUDA device, on torch's current stream, without waiting for the device.
+        """Copies to a CUDA device, on torch's current stream.
 
         The result is nested Python dicts of torch tensors, which share one buffer. Non-tensor
         values stay as they are. A jagged leaf stays jagged, and another nested one is a list.
+        record_stream() has no effect on them, so keep them until other streams are done with them.
         """
         gpu = _cuda.gpu_of(device)
-        return gpu.to_torch(gpu.core.upload(self._core, gpu.current_stream()))
+        return gpu.to_torch(gpu.upload(self._core, gpu.current_stream()))
 
     def select(self, *keys: Key) -> "Dict":
         """A dict with only these keys. It shares the leaves, and reads none."""

@@ -143,7 +143,7 @@ class Loader:
 
     def _upload(self, gpu: _cuda.Gpu, batch: Dict) -> _core.DeviceDict:
         rows = batch if self._transform is None else self._transform(batch)
-        return gpu.core.upload(_core.to_dict(rows, (), False), gpu.side_stream)
+        return gpu.upload(_core.to_dict(rows, (), False), gpu.side_stream)
 
     def _position(self) -> tuple[int, int]:
         return self._behind or self._core.position()

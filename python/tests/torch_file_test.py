@@ -90,6 +90,7 @@ class TorchFileTest(Case):
             "milestones": collections.Counter([3, 3]),
             "shape": torch.Size([2, 3]),
             "tagged": tagged,
+            torch.float32: tagged,
             "conjugate": torch.tensor([1j]).conj(),
         }
         for form in FORMS:
@@ -101,7 +102,7 @@ class TorchFileTest(Case):
             self.assertEqual(found["hyper_parameters", "lr"], 0.5)
             self.assertEqual(found["hyper_parameters", "args"].description, "argparse.Namespace")
             self.assertEqual((found["milestones"], found["shape"]), ({"3": 2}, [2, 3]))
-            self.assertEqual(found["tagged"].item(), 1)
+            self.assertEqual(found["tagged"].item() + found["torch.float32 6"].item(), 2)
             self.assertIn("resolve_conj", found["conjugate"].description)
 
     def test_tensordicts_keep_their_batch_sizes_names_and_values(self):

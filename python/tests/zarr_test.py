@@ -116,6 +116,32 @@ class ZarrTest(Case):
         found = dict(tdict.open(self.path).attrs_of("obs"))
         self.assertEqual(found, {"limit": float("inf"), "unit": "m"})
 
+    def test_what_other_programs_change_in_our_store_is_not_lost_or_hidden(self):
+        data = steps()
+        data.episode_starts = [0, 2]
+        tdict.save(data, self.path)
+        for key in ["obs", "step", "next/obs"]:
+            array = zarr.open_array(self.path / key)
+            array.append(array[:2])
+        # TensorStore writes nothing for the group above.
+        spec = {"driver": "zarr3", "kvstore": f"file://{self.path}/more/x"}
+        tensorstore.open(spec, create=True, dtype="int8", shape=[8], fill_value=3).result()
+        found = tdict.open(self.path)
+        self.assert_rows(found, [*range(6), 0, 1])
+        self.assertEqual((list(found.episode_starts), found["more", "x"].sum()), ([0, 2], 24))
+        self.assertRaisesRegex(Exception, "save it again", tdict.seal, self.path)
+        shutil.rmtree(self.path / "step")
+        with self.assertRaisesRegex(ValueError, "step"):
+            tdict.save(tdict.open(self.path), self.temp / "copy.zarr")
+
+    def test_a_chunk_too_large_for_the_cache_is_decoded_once(self):
+        values = np.arange(5_000_000)
+        zarr.create_group(self.path).create_array("x", data=values, chunks=values.shape)
+        found = tdict.open(self.path)
+        self.assertEqual(found[7]["x"], 7)
+        (self.path / "x/c/0").write_bytes(b"")
+        self.assertEqual(found[[-1, 9]]["x"].tolist(), [4_999_999, 9])
+
     def test_zip_files_read_with_repeated_members_or_an_outer_folder(self):
         with zarr.storage.ZipStore(self.temp / "a.zip", mode="w") as store:
             array = zarr.create_group(store).create_array("x", shape=(4,), dtype="i8")

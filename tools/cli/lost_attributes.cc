@@ -108,7 +108,7 @@ absl::StatusOr<std::optional<std::string>> FindDifferingAttribute(
 absl::StatusOr<std::vector<std::string>> ListLosses(const TensorDict& dict,
                                                     Format format) {
   const internal::FormatRow& row = internal::RowOf(format);
-  const bool has_room = row.save_tensor == nullptr;
+  const bool has_room = row.check_holds != nullptr;
   std::vector<std::string> lost;
   std::vector<std::string> differing;
   TDICT_RETURN_IF_ERROR(Walk(

@@ -25,6 +25,9 @@ namespace {
 // A chunk without codecs is mapped, and not read, from this size on.
 constexpr int64_t kSmallestMapped = int64_t{256} << 10;
 
+// A chunk below this size is cheap enough to decode again.
+constexpr int64_t kLargeChunk = int64_t{16} << 20;
+
 Shape InStoredOrder(Dims sizes, absl::Span<const int> order) {
   Shape stored(std::max<size_t>(order.size(), 1), 1);
   for (size_t i = 0; i < order.size(); ++i) stored[i] = sizes[order[i]];
@@ -78,17 +81,25 @@ absl::StatusOr<bool> StoredArray::ReadInto(const Window& window,
 
 absl::Status StoredArray::ReadBox(const Box& box, const Target& target) const {
   if (box.empty()) return absl::OkStatus();
+  // Reading an array piece by piece would decode such a chunk for each piece.
+  const bool too_large_to_cache =
+      !chunking_.codecs.empty() &&
+      chunking_.bytes() > std::max(ChunkCacheLimit() / 2, kLargeChunk);
+  const bool comes_decoded = chunking_.codecs.empty() || too_large_to_cache;
   const auto read =
       [&](const ChunkPart& part,
           ChunkDecoder& decoder) -> absl::StatusOr<std::optional<StoredChunk>> {
-    TDICT_ASSIGN_OR_RETURN(const std::optional<Tensor> bytes,
-                           Load(part.corner));
+    TDICT_ASSIGN_OR_RETURN(
+        const std::optional<Tensor> bytes,
+        too_large_to_cache ? LoadDecoded(part) : Load(part.corner));
     if (!bytes) {
       Fill(part);
       return std::nullopt;
     }
-    if (chunking_.codecs.empty()) {
-      TDICT_RETURN_IF_ERROR(decoder.Decode({BytesOf(*bytes)}).status());
+    if (comes_decoded) {
+      // With no codec, this only checks the size.
+      if (!too_large_to_cache)
+        TDICT_RETURN_IF_ERROR(decoder.Decode({BytesOf(*bytes)}).status());
       part.box.Gather(part.target, bytes->data(), chunking_.shape,
                       chunking_.item_size);
       return std::nullopt;
@@ -102,12 +113,28 @@ absl::Status StoredArray::ReadBox(const Box& box, const Target& target) const {
       chunking_, ChunkGrid(shape_, chunking_.shape, box, target),
       {.read = read,
        .threaded = true,
-       .content =
-           chunking_.codecs.empty() ? std::nullopt : std::optional(content_)});
+       .content = comes_decoded ? std::nullopt : std::optional(content_)});
   return status.ok()
              ? status
              : Annotate(status,
                         Printable(absl::StrCat(store_->path(), "/", folder_)));
+}
+
+Store::Bytes StoredArray::LoadDecoded(const ChunkPart& part) const {
+  return store_->Keep(
+      absl::StrCat(folder_, "decoded ", part.number), [&]() -> Store::Bytes {
+        TDICT_ASSIGN_OR_RETURN(const std::optional<Tensor> stored,
+                               Load(part.corner));
+        if (!stored) return stored;
+        // Its buffers hold the result, and it uses `chunking_` only while it
+        // decodes.
+        const auto decoder = std::make_shared<ChunkDecoder>(chunking_);
+        TDICT_ASSIGN_OR_RETURN(const absl::Span<const std::byte> bytes,
+                               decoder->Decode({BytesOf(*stored)}));
+        return Tensor::FromStorage(
+            Storage::WrapReadOnly(bytes, [decoder, stored] {}), DType::kUInt8,
+            {std::ssize(bytes)});
+      });
 }
 
 absl::StatusOr<std::optional<Tensor>> StoredArray::Load(Dims corner) const {
@@ -126,7 +153,8 @@ absl::StatusOr<std::optional<Tensor>> StoredArray::Load(Dims corner) const {
   if (format_.index) return LoadFromShard(name, position);
   if (!chunking_.codecs.empty() || chunking_.bytes() < kSmallestMapped)
     return store_->Load(name, Loading::kRead);
-  return store_->Keep(name, [](const Tensor&) { return absl::OkStatus(); });
+  return store_->Keep(name,
+                      [&] { return store_->Load(name, store_->loading()); });
 }
 
 absl::StatusOr<std::optional<Tensor>> StoredArray::LoadFromShard(
@@ -139,16 +167,18 @@ absl::StatusOr<std::optional<Tensor>> StoredArray::LoadFromShard(
     return format_.index->is_at_end ? BytesOf(shard).last(index_size)
                                     : BytesOf(shard).first(index_size);
   };
+  const auto load = [&]() -> Store::Bytes {
+    TDICT_ASSIGN_OR_RETURN(std::optional<Tensor> loaded,
+                           store_->Load(name, store_->loading()));
+    if (loaded && loaded->numel() < index_size)
+      return DataLoss("its shard was cut short");
+    if (loaded && format_.index->has_crc32c)
+      TDICT_RETURN_IF_ERROR(Annotate(WithoutCrc32c(index_of(*loaded)).status(),
+                                     "the index of its shard"));
+    return loaded;
+  };
   TDICT_ASSIGN_OR_RETURN(const std::optional<Tensor> shard,
-                         store_->Keep(name, [&](const Tensor& loaded) {
-                           if (loaded.numel() < index_size)
-                             return DataLoss("its shard was cut short");
-                           if (!format_.index->has_crc32c)
-                             return absl::OkStatus();
-                           return Annotate(
-                               WithoutCrc32c(index_of(loaded)).status(),
-                               "the index of its shard");
-                         }));
+                         store_->Keep(name, load));
   if (!shard) return shard;
   const auto offset = LoadLittleEndian<int64_t>(TextOf(index_of(*shard)),
                                                 position * kEntrySize);

@@ -53,6 +53,7 @@ class StoredArray {
   absl::StatusOr<std::optional<Tensor>> Load(Dims corner) const;
   absl::StatusOr<std::optional<Tensor>> LoadFromShard(const std::string& name,
                                                       int64_t position) const;
+  Store::Bytes LoadDecoded(const ChunkPart& part) const;
   void Fill(const ChunkPart& part) const;
 
   std::shared_ptr<const Store> store_;

@@ -81,7 +81,7 @@ class Walker {
       if (!json) {
         is_array = false;
         TDICT_ASSIGN_OR_RETURN(json, store_->LoadJson(folder + kGroupFile));
-        if (!json) return false;
+        if (!json) return ReadBareFolder(folder, depth, node);
       }
       TDICT_ASSIGN_OR_RETURN(std::optional<Value> attributes,
                              store_->LoadJson(folder + kAttributesFile));
@@ -156,6 +156,14 @@ class Walker {
     return absl::OkStatus();
   }
 
+  // TensorStore writes no metadata for the groups above an array.
+  absl::StatusOr<bool> ReadBareFolder(const std::string& folder, int depth,
+                                      StoredNode& node) {
+    if (depth == 0 || node.name.starts_with('.')) return false;
+    TDICT_RETURN_IF_ERROR(ReadGroup(folder, depth, node));
+    return !node.children.empty();
+  }
+
   absl::Status ReadGroup(const std::string& folder, int depth,
                          StoredNode& node) {
     // Links could otherwise repeat a group without end.
@@ -184,7 +192,12 @@ class Walker {
         TDICT_ASSIGN_OR_RETURN(const std::string_view name,
                                ReadString(&key, "a key"));
         TDICT_ASSIGN_OR_RETURN(const bool exists, read_child(name));
-        if (!exists) node.missing.emplace_back(name);
+        // It stays listed, so that a copy of the store cannot pass for whole.
+        if (!exists)
+          node.children.push_back(
+              {.name = std::string(name),
+               .is_intact = false,
+               .leaf = Opaque{"entry that is missing from the store"}});
       }
     }
     for (const std::string& name : found)
@@ -211,8 +224,9 @@ absl::StatusOr<StoredNode> ReadHierarchy(
     absl::StrAppend(&folder, name, "/");
   }
   StoredNode root;
-  TDICT_ASSIGN_OR_RETURN(const bool exists,
-                         Walker(store, options).Read(folder, 0, root));
+  TDICT_ASSIGN_OR_RETURN(
+      const bool exists,
+      Walker(store, options).Read(folder, int{!folder.empty()}, root));
   if (exists) return root;
   if (!folder.empty()) return NotFound("it has no child ", options.subtree);
   return DataLoss("it is not a Zarr store: it has no ", kNodeFile, ", ",

@@ -29,8 +29,6 @@ struct StoredNode {
   std::optional<Entry> leaf;
 
   std::vector<StoredNode> children;
-  // The children that tdict saved in this group, and that are gone.
-  std::vector<std::string> missing;
 };
 
 // Reads the metadata of the node at `options.subtree`, and of all below it.

@@ -84,18 +84,19 @@ class Builder {
                  ? std::optional(values->shape())
                  : std::nullopt;
     }
-    // Another program may have resized the arrays since the batch size was
-    // stored.
     std::optional<Shape> common;
-    if (const Value* stored =
-            FindWithin(node.attributes, kBatchAttribute, "batch_size");
-        stored != nullptr && !stored->is_null()) {
-      TDICT_ASSIGN_OR_RETURN(common, ReadShape(stored, "batch_size"));
-    }
     for (StoredNode& child : node.children) {
       TDICT_ASSIGN_OR_RETURN(const std::optional<Shape> sizes,
                              Annotate(Measure(child), Quote(child.name)));
       if (sizes) KeepCommonFront(*sizes, common);
+    }
+    if (const Value* json =
+            FindWithin(node.attributes, kBatchAttribute, "batch_size");
+        json != nullptr && !json->is_null()) {
+      TDICT_ASSIGN_OR_RETURN(const Shape stored, ReadShape(json, "batch_size"));
+      // Another program may have resized the arrays, so only the rank is sure.
+      if (!common) common = stored;
+      common->resize(std::min(common->size(), stored.size()));
     }
     return extents_[&node] = common;
   }
@@ -113,6 +114,9 @@ class Builder {
         stored != nullptr && !batch_size.empty()) {
       TDICT_ASSIGN_OR_RETURN(std::vector<int64_t> starts,
                              ReadIntegers(stored, "episode_starts"));
+      // Another program may have dropped rows.
+      std::erase_if(starts,
+                    [&](int64_t start) { return start >= batch_size[0]; });
       TDICT_RETURN_IF_ERROR(AsDataLoss(CheckEpisodeStarts(starts, batch_size)));
       boundaries = Boundaries(std::move(starts));
     }
@@ -194,8 +198,7 @@ absl::Status VerifyAt(const StoredNode& node, const Key& key,
   } else if (node.children.empty() && !node.is_intact) {
     result.unchecked.push_back(key);
   }
-  for (const std::string& name : node.missing)
-    result.differing.push_back(key.Child(name));
+
   for (const StoredNode& child : node.children)
     TDICT_RETURN_IF_ERROR(VerifyAt(child, key.Child(child.name), result));
   return absl::OkStatus();

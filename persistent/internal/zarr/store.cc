@@ -151,17 +151,15 @@ absl::StatusOr<std::optional<Value>> Store::LoadJson(
   return std::optional<Value>(std::move(json));
 }
 
-absl::StatusOr<std::optional<Tensor>> Store::Keep(
-    const std::string& name,
-    absl::FunctionRef<absl::Status(const Tensor&)> check) const {
+Store::Bytes Store::Keep(const std::string& name,
+                         absl::FunctionRef<Bytes()> make) const {
   {
     const std::lock_guard lock(mutex_);
     if (const auto found = kept_.find(name); found != kept_.end())
       return found->second;
   }
-  TDICT_ASSIGN_OR_RETURN(std::optional<Tensor> bytes, Load(name, loading_));
+  TDICT_ASSIGN_OR_RETURN(std::optional<Tensor> bytes, make());
   if (!bytes) return bytes;
-  TDICT_RETURN_IF_ERROR(check(*bytes));
   // This keeps 512 mappings, or their worth in copies on the heap.
   constexpr int64_t kMappingCost = int64_t{128} << 10;
   constexpr int64_t kMostCost = int64_t{64} << 20;

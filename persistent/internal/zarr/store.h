@@ -56,11 +56,15 @@ class Store {
                                              Loading loading) const;
   absl::StatusOr<std::optional<Value>> LoadJson(const std::string& name) const;
 
-  // Load(), for a large file that is read again and again in parts. The file
-  // that was loaded and `check`ed before is given if it is still kept.
-  absl::StatusOr<std::optional<Tensor>> Keep(
-      const std::string& name,
-      absl::FunctionRef<absl::Status(const Tensor&)> check) const;
+  using Bytes = absl::StatusOr<std::optional<Tensor>>;
+
+  // What `make` gives, for bytes that are costly to get and are read again and
+  // again in parts. The last ones are always kept, and earlier ones while they
+  // take little memory.
+  Bytes Keep(const std::string& name, absl::FunctionRef<Bytes()> make) const;
+
+  // How a large file is loaded.
+  Loading loading() const { return loading_; }
 
   // The names of what may be folders within one, in natural order.
   absl::StatusOr<std::vector<std::string>> List(

@@ -142,9 +142,12 @@ class Reader {
     for (size_t i = 0; i + 1 < items.size(); i += 2) {
       TDICT_ASSIGN_OR_RETURN(const bool plain,
                              values_.IsPlain(*items[i], depth()));
-      if (!plain) return Unread("dict whose keys are objects", node);
-      TDICT_ASSIGN_OR_RETURN(std::string name,
-                             values_.ToName(*items[i], depth()));
+      // Such as an enum, or a parameter in the state of an optimizer.
+      std::string name =
+          plain ? "" : absl::StrCat(DescribePickled(*items[i]), " ", i / 2);
+      if (plain) {
+        TDICT_ASSIGN_OR_RETURN(name, values_.ToName(*items[i], depth()));
+      }
       TDICT_RETURN_IF_ERROR(ReadChild(std::move(name), *items[i + 1], node));
     }
     return absl::OkStatus();
