@@ -121,6 +121,7 @@ TEST_P(RepeatsTest, OnlyASoleReceiverGetsANumberAlone) {
 
 TEST_P(RepeatsTest, UnreadRepeatsOutliveTheirSenderAndTheirPlaceInTheCache) {
   std::vector<TensorDict> slots;
+  slots.reserve(12);
   for (int i = 0; i < 12; ++i) slots.push_back(Slot(i));
   WarmUp(slots[0]);
   // These push the first slot out of the cache while it is on its way.

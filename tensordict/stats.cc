@@ -72,6 +72,7 @@ class Collector {
   // Reads the dense tensors together, so that each file is opened once.
   absl::Status ReadDense() {
     std::vector<const Array*> arrays;
+    arrays.reserve(leaves_.size());
     for (const Leaf& leaf : leaves_) arrays.push_back(&leaf.array);
     return internal::ForEachPiece(
         arrays, kPieceBytes, [&](size_t i, Piece piece) {

@@ -180,7 +180,8 @@ TEST_P(SaveSafetyTest, AFullDiskIsAnErrorThatLeavesNothingBehind) {
   WithTmpfs(temp_.path(), "1m", [&] {
     // It must not compress.
     const Tensor noise = Iota({1 << 19});
-    std::ranges::generate(Must(noise.AsSpan<int64_t>()), std::mt19937_64(1));
+    std::ranges::generate(Must(noise.AsSpan<int64_t>()),
+                          std::mt19937_64(TestSeed()));
     const TensorDict big = Dict({}, {{"x", noise}});
     EXPECT_ERROR(kResourceExhausted, absl::StrCat(" ", path_.native()),
                  Save(big, path_));

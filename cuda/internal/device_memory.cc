@@ -43,7 +43,7 @@ absl::StatusOr<std::shared_ptr<DeviceMemory>> DeviceMemory::Allocate(
     return context.Call(&CudaApi::cuMemCreate, &allocation, memory->size(),
                         &properties, 0);
   };
-  if (const absl::Status first = create(); !first.ok()) {
+  if (absl::Status first = create(); !first.ok()) {
     if (!absl::IsResourceExhausted(first)) return first;
     device->device_blocks.Trim(0);
     TDICT_RETURN_IF_ERROR(Annotate(create(), "cannot allocate ", size,

@@ -66,8 +66,8 @@ class Plan {
       groups_[leaf.range].leaves.push_back(BytesOf(*tensor));
     }
     // An expanded tensor can be of any size.
-    if ((most_bytes_ += 3 * leaf.bytes) >
-        std::numeric_limits<int64_t>::max() / 4)
+    most_bytes_ += 3 * leaf.bytes;
+    if (most_bytes_ > std::numeric_limits<int64_t>::max() / 4)
       return Exhausted("the dict is too large for one buffer");
     leaves_.push_back(std::move(leaf));
     return absl::OkStatus();

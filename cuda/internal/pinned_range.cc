@@ -47,8 +47,9 @@ std::shared_ptr<PinnedRange> PinnedRange::Find(
   Registry& registry = Registry::Get();
   const std::lock_guard lock(registry.mutex);
   auto found = registry.items.upper_bound(bytes.data());
-  if (found == registry.items.begin() ||
-      std::less()((--found)->second.end, bytes.data() + bytes.size()))
+  if (found == registry.items.begin()) return nullptr;
+  --found;
+  if (std::less()(found->second.end, bytes.data() + bytes.size()))
     return nullptr;
   return found->second.range.lock();
 }

@@ -84,11 +84,11 @@ struct AttributeTable::Lists {
 };
 
 const Attributes& AttributeTable::Of(Owner owner) const {
-  static const absl::NoDestructor<Attributes> kNone;
-  if (empty()) return *kNone;
+  static const absl::NoDestructor<Attributes> none;
+  if (empty()) return *none;
   if (!owner) return lists_->own;
   const auto found = lists_->of_leaves.find(*owner);
-  return found != lists_->of_leaves.end() ? found->second : *kNone;
+  return found != lists_->of_leaves.end() ? found->second : *none;
 }
 
 void AttributeTable::Set(Owner owner, Attributes list) {

@@ -103,6 +103,7 @@ absl::StatusOr<EpisodeSources> FindFiles(const fs::path& path, Parts parts) {
   }
   std::ranges::sort(sources.names, NaturalLess);
   std::vector<fs::path> paths;
+  paths.reserve(sources.names.size());
   for (const std::string& name : sources.names) paths.push_back(folder / name);
   sources.open = [paths, same = SameFiles(paths, /*written=*/false)](
                      int64_t i) -> absl::StatusOr<TensorDict> {

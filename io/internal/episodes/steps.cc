@@ -199,7 +199,8 @@ class StepMaker {
 
 }  // namespace
 
-absl::StatusOr<TensorDict> OpenSteps(std::shared_ptr<const Survey> survey) {
+absl::StatusOr<TensorDict> OpenSteps(
+    const std::shared_ptr<const Survey>& survey) {
   TDICT_ASSIGN_OR_RETURN(const StepMaker make, StepMaker::Create(survey));
   const int64_t leaves_in_file = make.CountLeavesInFile();
   if (leaves_in_file == 0) {

@@ -12,7 +12,8 @@
 namespace tdict::internal {
 
 // The child "steps" of OpenEpisodes().
-absl::StatusOr<TensorDict> OpenSteps(std::shared_ptr<const Survey> survey);
+absl::StatusOr<TensorDict> OpenSteps(
+    const std::shared_ptr<const Survey>& survey);
 
 }  // namespace tdict::internal
 

@@ -32,7 +32,7 @@ struct Ring {
 
   // Refuses a buffer that Create() would not have made from these arguments.
   absl::Status CheckMatches(int64_t capacity, const TensorDict& example,
-                            const ReplayBufferOptions& options) const;
+                            const ReplayBufferOptions& wanted) const;
 
   // The options that it was created with, as far as they are stored.
   ReplayBufferOptions options() const;

@@ -57,7 +57,7 @@ absl::Status Roster::Invite(const Channel& channel, absl::Duration timeout) {
     ours = barrier.Keep(std::move(ends.first));
     theirs = barrier.Keep(std::move(ends.second));
   }
-  TDICT_RETURN_IF_ERROR(Admit(std::move(ours)));
+  TDICT_RETURN_IF_ERROR(Admit(ours));
   return SendInvitation(channel, *theirs, timeout);
 }
 
@@ -97,7 +97,7 @@ void Roster::Refresh() {
 
 // The seat is listed before the subscriber can take anything. If the welcome
 // fails, the subscriber sees the socket hang up.
-absl::Status Roster::Admit(std::shared_ptr<const Channel> socket) {
+absl::Status Roster::Admit(const std::shared_ptr<const Channel>& socket) {
   Welcome welcome = welcome_;
   TDICT_ASSIGN_OR_RETURN(welcome.seat,
                          MemmapZeros(DType::kUInt8, {sizeof(Seat)}));
@@ -120,7 +120,7 @@ absl::Status Roster::Accept() {
                            listener_->Accept(absl::ZeroDuration()));
     socket = barrier.Keep(std::move(accepted));
   }
-  return Admit(std::move(socket));
+  return Admit(socket);
 }
 
 void Roster::Interrupt() const { eventfd_write(interruptions_.get(), 1); }

@@ -68,7 +68,7 @@ class Roster {
   };
 
   void Refresh();
-  absl::Status Admit(std::shared_ptr<const Channel> socket);
+  absl::Status Admit(const std::shared_ptr<const Channel>& socket);
   absl::Status Accept();
   // Has the thread look at the list, and at `stopping_`, again.
   void Interrupt() const;

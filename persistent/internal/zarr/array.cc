@@ -125,7 +125,7 @@ Store::Bytes StoredArray::LoadDecoded(const ChunkPart& part) const {
       absl::StrCat(folder_, "decoded ", part.number), [&]() -> Store::Bytes {
         TDICT_ASSIGN_OR_RETURN(const std::optional<Tensor> stored,
                                Load(part.corner));
-        if (!stored) return stored;
+        if (!stored) return std::nullopt;
         // Its buffers hold the result, and it uses `chunking_` only while it
         // decodes.
         const auto decoder = std::make_shared<ChunkDecoder>(chunking_);
@@ -179,7 +179,7 @@ absl::StatusOr<std::optional<Tensor>> StoredArray::LoadFromShard(
   };
   TDICT_ASSIGN_OR_RETURN(const std::optional<Tensor> shard,
                          store_->Keep(name, load));
-  if (!shard) return shard;
+  if (!shard) return std::nullopt;
   const auto offset = LoadLittleEndian<int64_t>(TextOf(index_of(*shard)),
                                                 position * kEntrySize);
   const auto size = LoadLittleEndian<int64_t>(TextOf(index_of(*shard)),

@@ -235,7 +235,7 @@ absl::StatusOr<DType> ReadDataType(std::string_view name) {
   // A time is a count of its unit.
   if (name == "numpy.datetime64" || name == "numpy.timedelta64")
     return DType::kInt64;
-  const absl::StatusOr<DType> dtype = ParseDType(name);
+  absl::StatusOr<DType> dtype = ParseDType(name);
   if (!dtype.ok() || Carrier(*dtype) != *dtype || *dtype == DType::kComplex32)
     return Unknown("type", name);
   return dtype;

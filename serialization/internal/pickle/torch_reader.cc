@@ -247,8 +247,9 @@ class Reader {
     TDICT_ASSIGN_OR_RETURN(const Value metadata,
                            values_.ToValue(arguments[0], depth()));
     // Some of its leaves may be copied, which is free only the first time.
-    if (const Storage& all = bytes.storage();
-        (consolidated_[all.data()] += bytes.nbytes()) > all.size())
+    const Storage& all = bytes.storage();
+    consolidated_[all.data()] += bytes.nbytes();
+    if (consolidated_[all.data()] > all.size())
       TDICT_RETURN_IF_ERROR(values_.Spend(bytes.nbytes()));
     const std::string name = node.name;
     TDICT_ASSIGN_OR_RETURN(node, ReadConsolidated(metadata, bytes));

@@ -170,7 +170,7 @@ absl::StatusOr<Member> Group::Open(std::string_view name, Use use) {
 absl::StatusOr<Member> Group::FindApart(std::string_view name) {
   const LibraryLock lock;
   auto kept = members_.extract(name);
-  const absl::StatusOr<Member> member = Open(name, Use::kLook);
+  absl::StatusOr<Member> member = Open(name, Use::kLook);
   members_.erase(name);
   if (kept) members_.insert(std::move(kept));
   if (member.ok() && member->group != nullptr) {

@@ -38,11 +38,13 @@ std::optional<Compressed> FindH5Compression(const TensorDict& dict,
   const hid_t dataset = member.leaf ? member.leaf->element_dataset() : -1;
   if (dataset < 0) return std::nullopt;
   const h5::Id properties(H5Dget_create_plist(dataset));
+  const int count = H5Pget_nfilters(properties.get());
+  if (count <= 0) return std::nullopt;
   std::vector<std::string> names;
-  for (int i = 0; i < H5Pget_nfilters(properties.get()); ++i)
+  names.reserve(count);
+  for (int i = 0; i < count; ++i)
     names.push_back(h5::FilterName(H5Pget_filter2(
         properties.get(), i, nullptr, nullptr, nullptr, 0, nullptr, nullptr)));
-  if (names.empty()) return std::nullopt;
   return Compressed{absl::StrJoin(names, ", "),
                     static_cast<int64_t>(H5Dget_storage_size(dataset))};
 }

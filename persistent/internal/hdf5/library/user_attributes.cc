@@ -105,7 +105,7 @@ absl::Status WriteAnyAttribute(hid_t object, const Attribute& attribute) {
   TDICT_RETURN_IF_ERROR(RemoveAnyAttribute(object, attribute.name));
   // Besides a value with no HDF5 type, this fails for a large array on an
   // object in an old format, which has room for text of any length.
-  const absl::Status native = WriteNatively(object, attribute);
+  absl::Status native = WriteNatively(object, attribute);
   if (native.ok() || attribute.is_opaque) return native;
   return WriteAsJson(object, attribute);
 }
