@@ -129,6 +129,9 @@ TEST_F(ZarrTest, UnknownCodecOrTypeIsOpaqueAndDamageAnError) {
   EXPECT_ERROR(kDataLoss, "fill value", OpenArray({{"-3", "70000"}}));
   EXPECT_ERROR(kDataLoss, ".zarray", OpenArray({{"}", ""}}));
   EXPECT_ERROR(kDataLoss, "not a Zarr store", OpenZarr(temp_.path()));
+  WriteBytes(temp_.path() / "zarr.json",
+             R"({"zarr_format": 3, "node_type": "Group"})");
+  EXPECT_ERROR(kDataLoss, "node_type is \"Group\"", OpenZarr(temp_.path()));
 }
 
 TEST_F(ZarrTest, LinkToAnAncestorIsOpaque) {

@@ -278,7 +278,7 @@ absl::StatusOr<ArrayFormat> ArrayFormat::FromVersion3(const Value& json) {
   for (const char* required :
        {"data_type", "chunk_grid", "chunk_key_encoding"}) {
     if (NameOf(json.Find(required)).empty())
-      return DataLoss("it has no ", required);
+      return DataLoss("it names no ", required);
   }
   TDICT_ASSIGN_OR_RETURN(format.dtype,
                          ReadDataType(NameOf(json.Find("data_type"))));

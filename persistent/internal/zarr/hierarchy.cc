@@ -72,7 +72,10 @@ class Walker {
     if (is_version_3) {
       TDICT_ASSIGN_OR_RETURN(const std::string_view type,
                              ReadString(json->Find("node_type"), "node_type"));
-      is_array = type != "group";
+      is_array = type == "array";
+      if (!is_array && type != "group")
+        return DataLoss("node_type is ", *json->Find("node_type"),
+                        R"(, not "array" or "group")");
       if (const Value* attributes = json->Find("attributes"))
         node.attributes = *attributes;
       node.is_intact = IsIntact(*json);
