@@ -24,7 +24,7 @@ namespace {
 using internal::Annotate;
 using internal::Invalid;
 using internal::Node;
-using internal::Transfer;
+using internal::StagedTransfer;
 
 // The pairs of leaves of a write, or of a copy to the host.
 struct Pairs {
@@ -53,7 +53,7 @@ struct Pairs {
     return absl::OkStatus();
   }
 
-  std::vector<Transfer> transfers;
+  std::vector<StagedTransfer> transfers;
   // Each non-tensor leaf of the device dict, and that of the host.
   std::vector<std::pair<Entry, Entry>> values;
 };

@@ -309,6 +309,9 @@ TEST_F(StreamTest, SleepersOnBothSidesAreAlwaysWoken) {
 }
 
 TEST_F(StreamTest, TheSteadyStateMakesNoAllocationAndNoSystemCall) {
+#ifdef NDEBUG_SANITIZER
+  GTEST_SKIP() << "a sanitizer makes system calls of its own";
+#endif
   const auto count_calls = [&](bool with_sleeper) {
     return RunInChild([&] {
       Publisher publisher = Create(4);

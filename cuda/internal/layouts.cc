@@ -130,7 +130,7 @@ class Plan {
 };
 
 absl::Status PairArrays(const Tensor& device, const Array& host,
-                        std::vector<Transfer>& transfers) {
+                        std::vector<StagedTransfer>& transfers) {
   if (device.dtype() != host.dtype() || device.shape() != host.shape())
     return Invalid("cannot write ", TypeString(host.dtype(), host.shape()),
                    " to ", TypeString(device));
@@ -193,7 +193,7 @@ absl::StatusOr<std::pair<TensorDict, std::shared_ptr<DeviceMemory>>> Place(
       std::shared_ptr<DeviceMemory> memory,
       DeviceMemory::Allocate(device, plan.Finish(), stream, shareable));
   const Storage buffer = DeviceMemory::AsStorage(memory);
-  std::vector<Transfer> staged;
+  std::vector<StagedTransfer> staged;
   size_t leaf = 0;
   TDICT_ASSIGN_OR_RETURN(
       TensorDict layout,
@@ -214,14 +214,14 @@ absl::StatusOr<std::pair<TensorDict, std::shared_ptr<DeviceMemory>>> Place(
 }
 
 absl::Status PairLeaves(const Node& device, const Node& host,
-                        std::vector<Transfer>& transfers) {
+                        std::vector<StagedTransfer>& transfers) {
   if (device.kind == Node::Kind::kTensor)
     return PairArrays(*device.array.tensor(), host.array, transfers);
   const NestedTensor& there = *device.leaf->As<NestedTensor>();
   const NestedTensor& here = *host.leaf->As<NestedTensor>();
   if (there.size() != here.size())
     return Invalid("cannot write ", here, " to ", there);
-  std::vector<Transfer> components;
+  std::vector<StagedTransfer> components;
   for (int64_t i = 0; i < there.size(); ++i) {
     TDICT_ASSIGN_OR_RETURN(const Tensor to, there.Component(i));
     TDICT_ASSIGN_OR_RETURN(const Tensor from, here.Component(i));

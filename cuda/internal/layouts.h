@@ -39,7 +39,7 @@ absl::StatusOr<std::pair<TensorDict, std::shared_ptr<DeviceMemory>>> Place(
 // Adds the transfers between two dense leaves, or two nested ones. Refuses
 // leaves that differ in dtype or shape.
 absl::Status PairLeaves(const Node& device, const Node& host,
-                        std::vector<Transfer>& transfers);
+                        std::vector<StagedTransfer>& transfers);
 
 }  // namespace tdict::internal
 

@@ -50,9 +50,9 @@ class Stager {
     }
   }
 
-  absl::Status Run(absl::Span<const Transfer> transfers) {
+  absl::Status Run(absl::Span<const StagedTransfer> transfers) {
     std::vector<const Array*> arrays;
-    for (const Transfer& transfer : transfers) {
+    for (const StagedTransfer& transfer : transfers) {
       arrays.push_back(&transfer.host);
       block_bytes_ = std::min(
           block_bytes_ + RoundUp(transfer.host.nbytes(), kDeviceAlignment),
@@ -192,12 +192,12 @@ class Stager {
 }  // namespace
 
 absl::Status Upload(CudaDevice& device, CUstream_st* stream,
-                    absl::Span<const Transfer> transfers, bool is_fresh) {
+                    absl::Span<const StagedTransfer> transfers, bool is_fresh) {
   return Stager(device, stream, Direction::kUp, is_fresh).Run(transfers);
 }
 
 absl::Status Download(CudaDevice& device, CUstream_st* stream,
-                      absl::Span<const Transfer> transfers) {
+                      absl::Span<const StagedTransfer> transfers) {
   // Bytes that land between the pieces of a block harm nothing.
   return Stager(device, stream, Direction::kDown, /*fills_gaps=*/true)
       .Run(transfers);

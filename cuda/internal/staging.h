@@ -20,7 +20,7 @@ inline constexpr int64_t kDeviceAlignment = 256;
 
 // Two arrays of one dtype and shape. `device` has any strides, over a storage
 // from DeviceMemory.
-struct Transfer {
+struct StagedTransfer {
   Tensor device;
   Array host;
 };
@@ -29,11 +29,11 @@ struct Transfer {
 // `is_fresh`, the bytes between neighboring device tensors may be overwritten,
 // which lets one copy serve all of a block.
 absl::Status Upload(CudaDevice& device, CUstream_st* stream,
-                    absl::Span<const Transfer> transfers, bool is_fresh);
+                    absl::Span<const StagedTransfer> transfers, bool is_fresh);
 
 // Fills the host arrays, which are writable tensors, and waits for that.
 absl::Status Download(CudaDevice& device, CUstream_st* stream,
-                      absl::Span<const Transfer> transfers);
+                      absl::Span<const StagedTransfer> transfers);
 
 }  // namespace tdict::internal
 

@@ -13,32 +13,34 @@
 namespace tdict::internal {
 namespace {
 
-constexpr int64_t kBytes = (Ledger::kWords + 1) * sizeof(uint64_t);
+constexpr int64_t kBytes = (RepeatLedger::kWords + 1) * sizeof(uint64_t);
 constexpr uint64_t kOpen = uint64_t{1} << 16;
 constexpr uint64_t kCount = kOpen - 1;
 
 }  // namespace
 
-absl::StatusOr<Ledger> Ledger::Create() {
+absl::StatusOr<RepeatLedger> RepeatLedger::Create() {
   TDICT_ASSIGN_OR_RETURN(const Handler handler, Handler::Create(kBytes));
   TDICT_ASSIGN_OR_RETURN(Storage page,
                          LoadHandler(handler, Access::kReadWrite));
-  return Ledger(std::move(page));
+  return RepeatLedger(std::move(page));
 }
 
-absl::StatusOr<Ledger> Ledger::Accept(const Handler& handler) {
+absl::StatusOr<RepeatLedger> RepeatLedger::Accept(const Handler& handler) {
   if (!handler.is_sealed() || handler.size() != kBytes)
     return DataLoss("a descriptor of the message is not a ledger");
   TDICT_ASSIGN_OR_RETURN(Storage page,
                          LoadHandler(handler, Access::kReadWrite));
-  Ledger ledger(std::move(page));
+  RepeatLedger ledger(std::move(page));
   ledger.Word(kWords) = 1;
   return ledger;
 }
 
-const Handler& Ledger::handler() const { return *MappingOf(page_)->handler; }
+const Handler& RepeatLedger::handler() const {
+  return *MappingOf(page_)->handler;
+}
 
-bool Ledger::Claim(uint64_t id) const {
+bool RepeatLedger::Claim(uint64_t id) const {
   const std::atomic_ref word = Word(id % kWords);
   for (uint64_t seen = word; (seen & ~kCount) == ((id & ~kCount) | kOpen) &&
                              (seen & kCount) != kCount;) {
@@ -47,20 +49,20 @@ bool Ledger::Claim(uint64_t id) const {
   return false;
 }
 
-bool Ledger::Open(uint64_t id) const {
+bool RepeatLedger::Open(uint64_t id) const {
   uint64_t free = 0;
   return Word(id % kWords)
       .compare_exchange_strong(free, (id & ~kCount) | kOpen);
 }
 
-bool Ledger::Close(uint64_t id) const {
+bool RepeatLedger::Close(uint64_t id) const {
   const std::atomic_ref word = Word(id % kWords);
   if ((word.fetch_and(~kOpen) & kCount) != 0) return false;
   word = 0;
   return true;
 }
 
-std::atomic_ref<uint64_t> Ledger::Word(uint64_t position) const {
+std::atomic_ref<uint64_t> RepeatLedger::Word(uint64_t position) const {
   return std::atomic_ref(reinterpret_cast<uint64_t*>(
       const_cast<std::byte*>(page_.data()))[position]);
 }

@@ -25,14 +25,14 @@ namespace tdict::internal {
 // count only while the id is open, in one step with checking that.
 //
 // Thread-safe. A peer that writes nonsense here only has its messages refused.
-class Ledger {
+class RepeatLedger {
  public:
   // Ids that differ by less than this have different words.
   static constexpr uint64_t kWords = 511;
 
-  static absl::StatusOr<Ledger> Create();
+  static absl::StatusOr<RepeatLedger> Create();
   // Maps a ledger that was received, and notes there that it has arrived.
-  static absl::StatusOr<Ledger> Accept(const Handler& handler);
+  static absl::StatusOr<RepeatLedger> Accept(const Handler& handler);
 
   const Handler& handler() const;
   bool has_arrived() const { return Word(kWords) != 0; }
@@ -49,7 +49,7 @@ class Ledger {
   bool Close(uint64_t id) const;
 
  private:
-  explicit Ledger(Storage page) : page_(std::move(page)) {}
+  explicit RepeatLedger(Storage page) : page_(std::move(page)) {}
 
   std::atomic_ref<uint64_t> Word(uint64_t position) const;
 

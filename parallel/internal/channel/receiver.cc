@@ -217,8 +217,8 @@ absl::StatusOr<Entry> Receiver::Rebuild(Arrival& arrival,
 void Receiver::Pin(Arrival& arrival, uint64_t id, Repeat& repeat) {
   if (!ledger_ && arrival.descriptor_count() == repeat.descriptor_count + 1 &&
       arrival.AdoptDescriptors().ok()) {
-    absl::StatusOr<Ledger> offered =
-        Ledger::Accept(arrival.frame().handlers.back());
+    absl::StatusOr<RepeatLedger> offered =
+        RepeatLedger::Accept(arrival.frame().handlers.back());
     if (offered.ok()) ledger_ = *std::move(offered);
   }
   std::vector<Storage> retained;

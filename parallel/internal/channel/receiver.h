@@ -62,7 +62,7 @@ class Receiver {
   std::mutex mutex_;
   absl::flat_hash_map<uint64_t, std::unique_ptr<Repeat>> repeats_;
   size_t header_bytes_ = 0;
-  std::optional<Ledger> ledger_;
+  std::optional<RepeatLedger> ledger_;
   // regions_.evictions() when Unpin() last left nothing to do.
   int64_t evictions_seen_ = 0;
 };

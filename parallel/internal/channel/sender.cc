@@ -57,7 +57,7 @@ uint64_t NewId(uint64_t serial) {
   uint64_t random = 0;
   if (getentropy(&random, sizeof(random)) != 0) return 0;
   random /= 2;
-  return random - random % Ledger::kWords + serial % Ledger::kWords;
+  return random - random % RepeatLedger::kWords + serial % RepeatLedger::kWords;
 }
 
 }  // namespace
@@ -80,7 +80,7 @@ absl::StatusOr<Frame> Sender::Encode(const Entry& entry,
       const Repeat& repeat = found->second;
       Frame& frame = sketch->frame;
       if (offers_ledger_ && !ledger_) {
-        TDICT_ASSIGN_OR_RETURN(ledger_, Ledger::Create());
+        TDICT_ASSIGN_OR_RETURN(ledger_, RepeatLedger::Create());
       }
       if (ledger_ && ledger_->Claim(repeat.id)) {
         claimed = repeat.id;

@@ -58,7 +58,7 @@ class Sender {
   absl::flat_hash_map<std::string, Repeat> repeats_;
   size_t signature_bytes_ = 0;
   uint64_t ids_given_ = 0;
-  std::optional<Ledger> ledger_;  // Set at most once.
+  std::optional<RepeatLedger> ledger_;  // Set at most once.
 };
 
 }  // namespace tdict::internal
