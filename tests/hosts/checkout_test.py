@@ -104,6 +104,22 @@ class CheckoutTest(SourcesTest):
             },
         )
 
+    def test_no_two_headers_define_the_same_type(self) -> None:
+        # The linker would silently give one of them the inline functions of the other.
+        definition = re.compile(r"(?:class|struct|union|enum class|enum) ([\w:]+)[^;<]*\{")
+        homes = collections.defaultdict(list)
+        for file in (f for layer in self.layers for f in (self.sources / layer).rglob("*.h")):
+            scopes = []
+            for line in file.read_text().splitlines():
+                if opened := re.fullmatch(r"namespace ?([\w:]*) \{", line):
+                    scopes.append(opened[1])
+                elif line.startswith("}  // namespace"):
+                    scopes.pop()
+                elif found := definition.match(line):
+                    homes["::".join([*scopes, found[1]])].append(file.name)
+        self.assertEqual(homes["tdict::Tensor"], ["tensor.h"])
+        self.assertEqual({name: files for name, files in homes.items() if len(files) > 1}, {})
+
     def test_whatever_needs_cxx20_says_so(self) -> None:
         def says_so(file: Path) -> bool:
             names = re.findall(r'#include "tdict/(.+)(?<!\.pb)\.h"', file.read_text())
