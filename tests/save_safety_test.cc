@@ -176,6 +176,19 @@ TEST_P(SaveSafetyTest,
   }
 }
 
+TEST_P(SaveSafetyTest, TwoSavesToOnePathTakeTurns) {
+  const auto keep_saving = [&](int64_t number) {
+    for (int i = 0; i < 20; ++i)
+      EXPECT_OK(Save(Version(number), path_,
+                     {.if_exists = IfExists::kReplace, .sync = false}));
+  };
+  Child other([&] { keep_saving(1); });
+  keep_saving(2);
+  EXPECT_EQ(other.Wait(), 0);
+  EXPECT_THAT(VersionAt(path_), AnyOf(1, 2));
+  EXPECT_THAT(temp_.List(), ElementsAre(GetParam().file));
+}
+
 TEST_P(SaveSafetyTest, AFullDiskIsAnErrorThatLeavesNothingBehind) {
   WithTmpfs(temp_.path(), "1m", [&] {
     // It must not compress.

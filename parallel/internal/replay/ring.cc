@@ -27,6 +27,7 @@
 #include "tdict/serialization/directory.h"
 #include "tdict/serialization/internal/common/saving.h"
 #include "tdict/serialization/internal/directory/disk_tree.h"
+#include "tdict/serialization/internal/directory/versions.h"
 #include "tdict/tensor/internal/layout.h"
 #include "tdict/tensor/internal/tensor_access.h"
 #include "tdict/tensor/status_macros.h"
@@ -161,19 +162,26 @@ absl::Status Ring::Create(int64_t capacity, const TensorDict& example,
 
 absl::StatusOr<Ring> Ring::Open(const fs::path& path, Access access) {
   TDICT_RETURN_IF_ERROR(CheckAccess(access));
-  // The control file comes first. Attach() finds it still in place only if the
-  // rows are from the same directory.
-  const absl::StatusOr<Storage> control =
-      MapStorage(path / kReplayControlFile, {.access = access});
-  if (absl::IsNotFound(control.status()) && Stat(path.native()).ok())
-    return Precondition(Printable(path.native()),
-                        " is not a replay buffer: it has no ",
-                        kReplayControlFile);
-  TDICT_RETURN_IF_ERROR(control.status());
-  TDICT_ASSIGN_OR_RETURN(const TensorDict rows,
-                         OpenDirectory(path, {.access = access}));
-  TDICT_ASSIGN_OR_RETURN(const TensorDict handle, MakeHandle(rows, *control));
-  return Annotate(Attach(handle, access), Printable(path.native()));
+  std::optional<Ring> ring;
+  const auto open = [&](std::unique_ptr<Folder> root) {
+    const fs::path found = root->path();
+    if (!root->Has(kReplayControlFile))
+      return Precondition(Printable(path.native()),
+                          " is not a replay buffer: it has no ",
+                          kReplayControlFile);
+    TDICT_ASSIGN_OR_RETURN(
+        const Storage control,
+        MapStorage(found / kReplayControlFile, {.access = access}));
+    TDICT_ASSIGN_OR_RETURN(const TensorDict rows,
+                           OpenDirectory(found, {.access = access}));
+    TDICT_ASSIGN_OR_RETURN(const TensorDict handle, MakeHandle(rows, control));
+    TDICT_ASSIGN_OR_RETURN(
+        ring, Annotate(Attach(handle, access), Printable(path.native())));
+    return absl::OkStatus();
+  };
+  // A snapshot may replace the directory between any two of those steps.
+  TDICT_RETURN_IF_ERROR(ReadOneVersion(path, {}, open));
+  return *std::move(ring);
 }
 
 absl::StatusOr<Ring> Ring::Attach(const TensorDict& handle, Access access) {
