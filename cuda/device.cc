@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/cuda/internal/access.h"
 #include "tdict/cuda/internal/block_pool.h"
 #include "tdict/cuda/internal/context.h"
 #include "tdict/cuda/internal/pinned_range.h"
@@ -22,6 +23,7 @@ namespace tdict::cuda {
 
 using internal::CudaApi;
 using internal::CudaEvent;
+using internal::DeviceAccess;
 using internal::PinnedRange;
 
 int Device::ordinal() const { return state_->context->ordinal(); }
@@ -37,16 +39,16 @@ absl::StatusOr<Device> OpenDevice(int ordinal) {
   if (state == nullptr)
     (*opened)[ordinal] = state =
         std::make_shared<internal::CudaDevice>(std::move(context));
-  return Device(std::move(state));
+  return DeviceAccess::Make<Device>(std::move(state));
 }
 
 absl::StatusOr<Storage> PinnedStorage(const Device& device, int64_t size) {
   TDICT_RETURN_IF_ERROR(CountElements({size}).status());
   TDICT_ASSIGN_OR_RETURN(const internal::CudaBlock block,
-                         device.state()->pinned_blocks.Take(size));
+                         DeviceAccess::State(device)->pinned_blocks.Take(size));
   const absl::Span<std::byte> bytes(block.data(), size);
   const auto give_back = [device, block](std::vector<CudaEvent> uses) {
-    device.state()->pinned_blocks.Give(
+    DeviceAccess::State(device)->pinned_blocks.Give(
         {block.address, block.size, std::move(uses)});
   };
   return Storage::Wrap(bytes, [range = PinnedRange::Add(bytes, give_back)] {});
@@ -66,7 +68,7 @@ absl::StatusOr<Pinning> Pin(const Device& device, const Storage& storage) {
         storage, std::move(known)));
   TDICT_ASSIGN_OR_RETURN(const absl::Span<std::byte> bytes,
                          storage.MutableBytes());
-  const auto& context = device.state()->context;
+  const auto& context = DeviceAccess::State(device)->context;
   TDICT_RETURN_IF_ERROR(context->Call(&CudaApi::cuMemHostRegister_v2,
                                       bytes.data(), bytes.size(),
                                       internal::cu::kPortable));

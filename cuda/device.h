@@ -20,6 +20,7 @@ struct CUstream_st;  // NOLINT(readability-identifier-naming): it is CUDA's.
 namespace tdict {
 namespace internal {
 struct CudaDevice;
+struct DeviceAccess;
 }  // namespace internal
 
 namespace cuda {
@@ -37,13 +38,12 @@ class Device {
   // Its number among the visible devices.
   int ordinal() const;
 
-  // Wraps an implementation of a device. Only for tdict's own packages.
+ private:
+  friend struct internal::DeviceAccess;
+
   explicit Device(std::shared_ptr<internal::CudaDevice> state)
       : state_(std::move(state)) {}
-  // The implementation of this device. Only for tdict's own packages.
-  const std::shared_ptr<internal::CudaDevice>& state() const { return state_; }
 
- private:
   std::shared_ptr<internal::CudaDevice> state_;
 };
 

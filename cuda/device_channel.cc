@@ -23,6 +23,7 @@
 #include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/deadline.h"
 #include "tdict/base/internal/errors.h"
+#include "tdict/cuda/internal/access.h"
 #include "tdict/cuda/internal/device_memory.h"
 #include "tdict/cuda/internal/layouts.h"
 #include "tdict/memmap/handler.h"
@@ -35,6 +36,7 @@ namespace {
 
 using internal::DataLoss;
 using internal::Deadline;
+using internal::DeviceAccess;
 using internal::DeviceMemory;
 
 constexpr std::string_view kMagic = "\x89TDCUDA\n";
@@ -64,15 +66,16 @@ absl::StatusOr<TensorDict> Move(const TensorDict& dict,
 }
 
 absl::StatusOr<TensorDict> Describe(const DeviceDict& dict) {
-  const DeviceMemory& memory = dict.memory();
+  const DeviceMemory& memory = DeviceAccess::Memory(dict);
   TDICT_ASSIGN_OR_RETURN(const Handler handler,
                          Handler::Create(memory.size(), /*sparse=*/true));
   TDICT_ASSIGN_OR_RETURN(const Storage region, MapStorage(handler));
   TDICT_ASSIGN_OR_RETURN(
       const Tensor all,
       Tensor::FromStorage(region, DType::kUInt8, {region.size()}));
-  TDICT_ASSIGN_OR_RETURN(const TensorDict layout,
-                         Move(dict.layout(), memory.bytes(), region));
+  TDICT_ASSIGN_OR_RETURN(
+      const TensorDict layout,
+      Move(DeviceAccess::Layout(dict), memory.bytes(), region));
   return TensorDict::Create({}, {{"version", Value(kVersion)},
                                  {"uuid", Value(UuidOf(*memory.device()))},
                                  {"buffer", all},
@@ -83,7 +86,7 @@ absl::StatusOr<TensorDict> Describe(const DeviceDict& dict) {
 
 absl::Status Send(const Channel& channel, const DeviceDict& dict,
                   absl::Duration timeout) {
-  if (dict.memory().descriptor() < 0)
+  if (DeviceAccess::Memory(dict).descriptor() < 0)
     return internal::Precondition(
         "a device dict can be sent only if it was made with "
         "ToDeviceOptions::shareable");
@@ -93,7 +96,7 @@ absl::Status Send(const Channel& channel, const DeviceDict& dict,
   TDICT_RETURN_IF_ERROR(ends.first.Send(description, absl::ZeroDuration()));
   TDICT_RETURN_IF_ERROR(dict.Synchronize());
   return SendPacket(socket, internal::BytesOf(kMagic),
-                    {dict.memory().descriptor(), ends.second.fd()},
+                    {DeviceAccess::Memory(dict).descriptor(), ends.second.fd()},
                     Deadline(timeout));
 }
 
@@ -121,19 +124,19 @@ absl::StatusOr<DeviceDict> Receive(const Channel& channel, const Device& device,
                                    ", and this release reads version ",
                                    kVersion);
   if (const Value uuid = description.GetValue("uuid").value_or(Value());
-      uuid != UuidOf(*device.state()))
-    return internal::Precondition("the dict is on the GPU ", uuid,
-                                  ", and device ", device.ordinal(),
-                                  " here is ", UuidOf(*device.state()));
+      uuid != UuidOf(*DeviceAccess::State(device)))
+    return internal::Precondition(
+        "the dict is on the GPU ", uuid, ", and device ", device.ordinal(),
+        " here is ", UuidOf(*DeviceAccess::State(device)));
   TDICT_ASSIGN_OR_RETURN(const Tensor all, description.GetTensor("buffer"));
   TDICT_ASSIGN_OR_RETURN(TensorDict layout, description.GetDict("layout"));
-  TDICT_ASSIGN_OR_RETURN(
-      std::shared_ptr<DeviceMemory> memory,
-      DeviceMemory::Import(device.state(), std::move(packet->descriptors[0]),
-                           all.storage().size(), stream));
+  TDICT_ASSIGN_OR_RETURN(std::shared_ptr<DeviceMemory> memory,
+                         DeviceMemory::Import(DeviceAccess::State(device),
+                                              std::move(packet->descriptors[0]),
+                                              all.storage().size(), stream));
   TDICT_ASSIGN_OR_RETURN(layout, Move(layout, all.storage().bytes(),
                                       DeviceMemory::AsStorage(memory)));
-  return DeviceDict(std::move(layout), std::move(memory));
+  return DeviceAccess::Make<DeviceDict>(std::move(layout), std::move(memory));
 }
 
 }  // namespace tdict::cuda

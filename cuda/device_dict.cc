@@ -10,6 +10,7 @@
 #include "absl/status/statusor.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/base/internal/text.h"
+#include "tdict/cuda/internal/access.h"
 #include "tdict/cuda/internal/device_memory.h"
 #include "tdict/cuda/internal/layouts.h"
 #include "tdict/cuda/internal/staging.h"
@@ -22,6 +23,7 @@ namespace tdict::cuda {
 namespace {
 
 using internal::Annotate;
+using internal::DeviceAccess;
 using internal::Invalid;
 using internal::Node;
 using internal::StagedTransfer;
@@ -149,9 +151,11 @@ absl::StatusOr<DeviceDict> ToDevice(const TensorDict& dict,
                                     const Device& device,
                                     const ToDeviceOptions& options) {
   TDICT_ASSIGN_OR_RETURN(Node root, internal::OutlineForDevice(dict));
-  TDICT_ASSIGN_OR_RETURN(auto placed, Place(std::move(root), device.state(),
-                                            options.stream, options.shareable));
-  return DeviceDict(std::move(placed.first), std::move(placed.second));
+  TDICT_ASSIGN_OR_RETURN(auto placed,
+                         Place(std::move(root), DeviceAccess::State(device),
+                               options.stream, options.shareable));
+  return DeviceAccess::Make<DeviceDict>(std::move(placed.first),
+                                        std::move(placed.second));
 }
 
 }  // namespace tdict::cuda

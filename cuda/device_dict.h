@@ -115,16 +115,13 @@ class DeviceDict {
   // has used this dict.
   absl::Status Synchronize() const;
 
-  // Wraps a structure over device memory. Only for tdict's own packages.
+ private:
+  friend struct internal::DeviceAccess;
+
   DeviceDict(TensorDict layout, std::shared_ptr<internal::DeviceMemory> memory)
       : layout_(std::move(layout)), memory_(std::move(memory)) {}
-  // The structure, whose elements the host must not touch. Only for tdict's own
-  // packages.
-  const TensorDict& layout() const { return layout_; }
-  // The buffer. Only for tdict's own packages.
-  internal::DeviceMemory& memory() const { return *memory_; }
 
- private:
+  // The structure, whose elements the host must not touch.
   TensorDict layout_;
   std::shared_ptr<internal::DeviceMemory> memory_;
 };

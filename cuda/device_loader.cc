@@ -7,6 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "tdict/cuda/internal/access.h"
 #include "tdict/cuda/internal/context.h"
 #include "tdict/cuda/internal/device_memory.h"
 #include "tdict/parallel/internal/windows.h"
@@ -15,6 +16,7 @@
 namespace tdict::cuda {
 
 using internal::CudaApi;
+using internal::DeviceAccess;
 
 struct DeviceLoader::State {
   using Next = absl::StatusOr<std::optional<DeviceBatch>>;
@@ -47,7 +49,7 @@ absl::StatusOr<DeviceLoader> DeviceLoader::Create(const TensorDict& data,
                                                   LoaderOptions options,
                                                   const Device& device,
                                                   Stream stream) {
-  const auto& context = device.state()->context;
+  const auto& context = DeviceAccess::State(device)->context;
   Stream raw = nullptr;
   TDICT_RETURN_IF_ERROR(context->Call(&CudaApi::cuStreamCreate, &raw,
                                       internal::cu::kNonBlockingStream));
@@ -81,7 +83,8 @@ absl::StatusOr<std::optional<DeviceBatch>> DeviceLoader::Next() {
   if (!ahead->ok()) return std::exchange(ahead, std::nullopt)->status();
   std::optional<DeviceBatch>& batch = **ahead;
   if (batch)
-    TDICT_RETURN_IF_ERROR(batch->rows.memory().HandOver(state_->consumer));
+    TDICT_RETURN_IF_ERROR(
+        DeviceAccess::Memory(batch->rows).HandOver(state_->consumer));
   LoaderPosition& position = state_->position;
   position = batch ? LoaderPosition{position.epoch, position.batch + 1}
                    : LoaderPosition{position.epoch + 1, 0};

@@ -107,8 +107,8 @@ class Stager {
                                            static_cast<size_t>(block_bytes_)}),
                             here.dtype(), here.shape(), stage.used));
     stage.pieces.emplace_back(std::move(staged), here);
-    ForEachRun(there, [&, offset = stage.used](cu::Address address,
-                                               int64_t size) mutable {
+    int64_t offset = stage.used;
+    ForEachRun(there, [&](cu::Address address, int64_t size) {
       AddCopy({std::exchange(offset, offset + size), address, size}, fills_gap,
               stage.copies);
     });

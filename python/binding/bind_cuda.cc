@@ -8,6 +8,7 @@
 #include "nanobind/stl/optional.h"
 #include "tdict/cuda/device.h"
 #include "tdict/cuda/device_dict.h"
+#include "tdict/cuda/internal/access.h"
 #include "tdict/cuda/internal/device_memory.h"
 #include "tdict/python/binding/arrays_out.h"
 #include "tdict/python/binding/bindings.h"
@@ -41,7 +42,8 @@ nb::object ToCapsule(const cuda::DeviceTensor& tensor, cuda::Stream stream) {
 
 // Each entry as (key, kind, what Python needs to make it).
 nb::list Export(const cuda::DeviceDict& dict, uintptr_t stream) {
-  Check(dict.memory().HandOver(std::bit_cast<cuda::Stream>(stream)));
+  Check(internal::DeviceAccess::Memory(dict).HandOver(
+      std::bit_cast<cuda::Stream>(stream)));
   nb::list entries;
   for (const Key& key : Unwrap(dict.Keys({.nested = true}))) {
     const auto add = [&](const char* kind, const auto&... parts) {

@@ -7,6 +7,7 @@
 #include <cstdlib>
 
 #include "absl/status/status.h"
+#include "tdict/cuda/internal/access.h"
 #include "tdict/cuda/internal/block_pool.h"
 #include "tdict/cuda/internal/context.h"
 #include "tdict/testing/matchers.h"
@@ -36,9 +37,9 @@ stand_in::Controls* StandIn() {
 }
 
 cuda::Stream GpuTest::NewStream() {
-  Must(device_.state()->context->Call(&CudaApi::cuStreamCreate,
-                                      &streams_.emplace_back(),
-                                      internal::cu::kNonBlockingStream));
+  Must(internal::DeviceAccess::State(device_)->context->Call(
+      &CudaApi::cuStreamCreate, &streams_.emplace_back(),
+      internal::cu::kNonBlockingStream));
   return streams_.back();
 }
 
@@ -51,7 +52,7 @@ Tensor GpuTest::Pinned(DType dtype, const Shape& shape) {
 Tensor GpuTest::QueueRead(const void* data, const cuda::DeviceTensor& tensor,
                           cuda::Stream stream) {
   Tensor read = Pinned(tensor.dtype(), tensor.shape());
-  Must(device_.state()->context->Call(
+  Must(internal::DeviceAccess::State(device_)->context->Call(
       &CudaApi::cuMemcpyDtoHAsync_v2,
       Must(read.storage().MutableBytes()).data(),
       std::bit_cast<internal::cu::Address>(data), read.nbytes(), stream));
@@ -62,19 +63,21 @@ void GpuTest::QueueWrite(void* data, const Tensor& elements,
                          cuda::Stream stream) {
   const Tensor source = Pinned(elements.dtype(), elements.shape());
   Must(source.Write(elements));
-  Must(
-      device_.state()->context->Call(&CudaApi::cuMemcpyHtoDAsync_v2,
-                                     std::bit_cast<internal::cu::Address>(data),
-                                     source.data(), source.nbytes(), stream));
+  Must(internal::DeviceAccess::State(device_)->context->Call(
+      &CudaApi::cuMemcpyHtoDAsync_v2,
+      std::bit_cast<internal::cu::Address>(data), source.data(),
+      source.nbytes(), stream));
 }
 
 void GpuTest::Finish(cuda::Stream stream) const {
-  Must(Must(internal::CudaEvent::Record(device_.state()->context, stream))
+  Must(Must(internal::CudaEvent::Record(
+                internal::DeviceAccess::State(device_)->context, stream))
            .Await());
 }
 
 void GpuTest::TearDown() {
-  const internal::CudaContext& context = *device_.state()->context;
+  const internal::CudaContext& context =
+      *internal::DeviceAccess::State(device_)->context;
   Must(context.Call(&CudaApi::cuCtxSynchronize));
   for (cuda::Stream stream : streams_)
     Must(context.Call(&CudaApi::cuStreamDestroy_v2, stream));
