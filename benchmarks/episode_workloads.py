@@ -75,7 +75,7 @@ def action_chunks(images: bool, datasets: Datasets) -> Iterator[Peer]:
         return lambda _: list(itertools.islice(batches, 8))[-1]
 
     steps = tdict.open_episodes(path, "data/*", framework="torch")["steps"]
-    ours = tdict.Loader(steps, BATCH, window=_WINDOWS, position_key="position", drop_last=True)
+    ours = tdict.Loader(steps, BATCH, windows=_WINDOWS, position_key="position", drop_last=True)
     yield Peer("tdict", endless(ours), check)
     for workers in (0, 2):
         theirs = torch.utils.data.DataLoader(

@@ -66,7 +66,7 @@ def frames(_: Datasets) -> Iterator[Peer]:
         ours.append(rows, tdict.Trajectory())
 
     def sample_ours(_: None) -> Any:
-        sample = ours.sample(BATCH, window={"frame": (3, 1)}, done_key="done")
+        sample = ours.sample(BATCH, windows={"frame": (3, 1)}, done_key="done")
         return sample["step"], sample["frame"][:, :4], sample["frame"][:, 1:]
 
     yield Peer("tdict", sample_ours, check)

@@ -61,13 +61,13 @@ def main() -> None:
         state.update_(tdict.open(checkpoint).to_tensordict())
     print(f"starting at update {updates}, with {len(buffer)} steps", flush=True)
 
-    buffer.reader(2000).wait()
+    buffer.cursor(2000).wait()
     target = copy.deepcopy(model)
     with tdict.Publisher(state, f"{path}.weights") as weights:
         while updates < arguments.updates:
             rows = buffer.sample(
                 128,
-                window={"obs": (0, STEPS), "reward": (0, STEPS - 1)},
+                windows={"obs": (0, STEPS), "reward": (0, STEPS - 1)},
                 done_key="done",
                 beta=0.5,
                 id_key="id",
@@ -83,7 +83,7 @@ def main() -> None:
                 weights.publish(state)
             if updates % 500 == 0:
                 tdict.save(state, checkpoint, overwrite=True)
-                reward = buffer.reader(buffer.next_id - 2000).read()["reward"].mean()
+                reward = buffer.cursor(buffer.next_id - 2000).read()["reward"].mean()
                 print(f"update {updates}: the actors' mean reward is {reward:.2f}", flush=True)
 
 

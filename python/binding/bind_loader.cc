@@ -139,9 +139,7 @@ void BindLoader(nb::module_& module) {
                     nb::cast<std::vector<double>>(given["episode_weights"]),
                 .threads = nb::cast<int>(given["threads"])};
             if (given.contains("before"))
-              options.window = {
-                  number("before"), number("after"),
-                  nb::cast<std::vector<int64_t>>(given["episode_starts"])};
+              options.window = {number("before"), number("after")};
             if (device != nullptr)
               options.allocate = [device = *device](int64_t size) {
                 return PinnedStorage(device, size);

@@ -9,7 +9,7 @@ tensordict. Importing this needs only NumPy.
 """
 
 from tdict._channel import Channel, Listener
-from tdict._dict import Dict, concat, stack
+from tdict._dict import Dict, lazy_concat, lazy_stack
 from tdict._files import (
     Verification,
     chunk_cache_bytes,
@@ -23,7 +23,7 @@ from tdict._files import (
 )
 from tdict._leaves import Nested, NonTensor, Opaque
 from tdict._loader import Loader, episode_starts
-from tdict._replay import ReplayBuffer, ReplayReader, Trajectory
+from tdict._replay import ReplayBuffer, ReplayCursor, Trajectory
 from tdict._stream import Publisher, Subscriber
 
 __all__ = [
@@ -36,20 +36,20 @@ __all__ = [
     "Opaque",
     "Publisher",
     "ReplayBuffer",
-    "ReplayReader",
+    "ReplayCursor",
     "Subscriber",
     "Trajectory",
     "Verification",
     "chunk_cache_bytes",
-    "concat",
     "create_h5",
     "episode_starts",
+    "lazy_concat",
+    "lazy_stack",
     "open",
     "open_episodes",
     "save",
     "seal",
     "set_chunk_cache_bytes",
-    "stack",
     "verify",
 ]
 

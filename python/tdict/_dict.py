@@ -2,7 +2,7 @@
 
 import functools
 import operator
-from collections.abc import Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from multiprocessing import reduction
 from typing import Any, Self
 
@@ -10,6 +10,7 @@ import numpy as np
 
 from tdict import _convert, _core, _cuda, _indexing, _pickling, _torch
 from tdict._attributes import Attributes
+from tdict._recipes import Recipe
 from tdict._types import Framework, Key, is_torch
 
 
@@ -30,8 +31,8 @@ class Dict:
     __slots__ = ("__weakref__", "_core", "_recipe", "_torch")
     _core: _core.Dict
     _torch: bool
-    # If set, a function and its arguments, with which another process can open the same data.
-    _recipe: tuple[Any, ...]
+    # Set only if another process can open the same data for itself.
+    _recipe: Recipe
 
     def __init__(
         self,
@@ -56,6 +57,16 @@ class Dict:
         if batch_size is not None and self._core.batch_size() != sizes:
             self._core.set_batch_size(sizes)
 
+    def _current_recipe(self) -> Recipe | None:
+        recipe: Recipe | None = getattr(self, "_recipe", None)
+        return recipe if recipe and recipe.is_current else None
+
+    def _change(self, method: Callable[..., None], *arguments: Any) -> None:
+        """Every change of structure goes through this, so that no stale recipe is sent."""
+        method(*arguments)
+        if hasattr(self, "_recipe"):
+            self._recipe.note_change()
+
     @property
     def framework(self) -> Framework:
         """What leaves come back as. Dict(data, framework=...) gives the other."""
@@ -68,7 +79,7 @@ class Dict:
 
     @batch_size.setter
     def batch_size(self, sizes: int | Sequence[int]) -> None:
-        self._core.set_batch_size(_sizes((sizes,)))
+        self._change(self._core.set_batch_size, _sizes((sizes,)))
 
     @property
     def names(self) -> tuple[str | None, ...]:
@@ -77,7 +88,7 @@ class Dict:
 
     @names.setter
     def names(self, names: Sequence[str | None]) -> None:
-        self._core.set_names(names)
+        self._change(self._core.set_names, names)
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:
@@ -86,7 +97,7 @@ class Dict:
 
     def attrs_of(self, key: Key) -> MutableMapping[str, Any]:
         """The attributes of the leaf or child at `key`."""
-        return Attributes(self._core, key)
+        return Attributes(self._core, key, self._change)
 
     @property
     def episode_starts(self) -> list[int]:
@@ -100,9 +111,10 @@ class Dict:
     @episode_starts.setter
     def episode_starts(self, starts: Iterable[int]) -> None:
         rows = [operator.index(start) for start in starts]
-        self._core.set_episode_starts(rows)
-        if hasattr(self, "_recipe"):
-            self._recipe = (_with_episode_starts, (*self._recipe, rows))
+        recipe = self._current_recipe()
+        self._change(self._core.set_episode_starts, rows)
+        if recipe:
+            self._recipe = recipe.then(_with_episode_starts, rows)
 
     def __len__(self) -> int:
         if not (batch_size := self._core.batch_size()):
@@ -123,8 +135,8 @@ class Dict:
             return wrap(self._core.gather(index, 0), self._torch)
         if _indexing.is_key(index):
             entry = from_entry(self._core.get(index, self._torch), self._torch)
-            if type(entry) is Dict and hasattr(self, "_recipe"):
-                entry._recipe = (operator.getitem, (self, index))
+            if type(entry) is Dict and (recipe := self._current_recipe()):
+                entry._recipe = recipe.then(operator.getitem, index)
             return entry
         view, rows, dim = _indexing.resolve(self._core, index)
         return wrap(view if rows is None else view.gather(rows, dim), self._torch)
@@ -137,13 +149,13 @@ class Dict:
         every leaf before it changes any.
         """
         if _indexing.is_key(index):
-            self._core.set(index, value)
+            self._change(self._core.set, index, value)
             return
         view, rows, dim = _indexing.resolve(self._core, index)
         view.write(_convert.to_rows(value, view), rows, dim)
 
     def __delitem__(self, key: Key) -> None:
-        self._core.delete(key)
+        self._change(self._core.delete, key)
 
     def __repr__(self) -> str:
         return f"tdict.{self._core.text().replace('TensorDict[', 'Dict[', 1)}"
@@ -164,11 +176,11 @@ class Dict:
 
     def update(self, data: Any) -> None:
         """Binds every key of `data`, and merges the children that both have."""
-        self._core.update(_core.to_dict(data, self.batch_size, True))
+        self._change(self._core.update, _core.to_dict(data, self.batch_size, True))
 
     def rename(self, key: Key, new_key: Key) -> None:
         """Moves an entry to a key that is free."""
-        self._core.rename(key, new_key)
+        self._change(self._core.rename, key, new_key)
 
     def to_dict(self) -> dict[str, Any]:
         """Nested Python dicts of the leaves, each as data[key] gives it."""
@@ -329,7 +341,7 @@ def as_rows(data: Any, keep: bool) -> _core.Dict:
     return core
 
 
-def stack(members: Iterable[Any], dim: int = 0) -> Dict:
+def lazy_stack(members: Iterable[Any], dim: int = 0) -> Dict:
     """Stacks dicts along a new batch dimension, without a copy. Keys and shapes may differ."""
     given = list(members)
     return wrap(
@@ -337,12 +349,13 @@ def stack(members: Iterable[Any], dim: int = 0) -> Dict:
     )
 
 
-def concat(members: Iterable[Any]) -> Dict:
+def lazy_concat(members: Iterable[Any]) -> Dict:
     """Joins dicts along their first dimension, without a copy. To a Loader, each is an episode."""
     torch = _torch_of(given := list(members))
     dicts = [each if isinstance(each, Dict) else wrap(as_rows(each, True), torch) for each in given]
     result = wrap(_core.concat([each._core for each in dicts]), torch)
-    result._recipe = (concat, (dicts,))
+    recipes = [each._recipe for each in dicts if hasattr(each, "_recipe")]
+    result._recipe = Recipe(lazy_concat, dicts, members=recipes)
     return result
 
 
@@ -359,8 +372,7 @@ def _sizes(given: tuple[Any, ...]) -> tuple[int, ...]:
     return tuple(map(operator.index, given))
 
 
-def _with_episode_starts(make: Any, arguments: tuple[Any, ...], starts: list[int]) -> Dict:
-    data: Dict = make(*arguments)
+def _with_episode_starts(data: Dict, starts: list[int]) -> Dict:
     data.episode_starts = starts
     return data
 
@@ -370,8 +382,8 @@ def _from_message(message: bytes, descriptors: list[Any], torch: bool) -> Dict:
 
 
 def _by_reference(data: Dict) -> Any:
-    if hasattr(data, "_recipe"):
-        return data._recipe
+    if recipe := data._current_recipe():
+        return recipe.call
     return _from_message, (*_pickling.to_message(data._core), data._torch)
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from tdict import _core
 from tdict._dict import Dict, from_entry, wrap
+from tdict._recipes import Recipe
 from tdict._types import Framework, Key, Mode, Path, access_of, is_torch
 
 Format = Literal[
@@ -25,7 +26,11 @@ def _compression(compress: Compress) -> _core.Compression:
 
 
 def open(
-    path: Path | Sequence[Path], mode: Mode = "r", *, framework: Framework = "numpy", key: Key = ()
+    path: Path | Sequence[Path],
+    mode: Mode = "r",
+    *,
+    framework: Framework = "numpy",
+    subtree: Key = (),
 ) -> Dict | Any:
     """Opens a file or directory in any format, and reads no array yet.
 
@@ -35,14 +40,16 @@ def open(
     Args:
         mode: "r" to read, "r+" for writes that reach the file, "c" for writes that stay here.
         framework: whether leaves come as NumPy arrays or as torch tensors.
-        key: a child to open instead of the root.
+        subtree: the key of a child to open instead of the root.
     """
     torch = is_torch(framework)
     if isinstance(path, str | bytes | os.PathLike):
-        return from_entry(_core.open(path, access_of(mode), key, torch), torch)
+        return from_entry(_core.open(path, access_of(mode), subtree, torch), torch)
     paths = [os.path.abspath(each) for each in path]
-    data = wrap(_core.open_concat(paths, access_of(mode), key), torch)
-    data._recipe = (functools.partial(open, framework=framework, key=key), (paths, mode))
+    data = wrap(_core.open_concat(paths, access_of(mode), subtree), torch)
+    data._recipe = Recipe(
+        functools.partial(open, framework=framework, subtree=subtree), paths, mode
+    )
     return data
 
 
@@ -74,7 +81,7 @@ def open_episodes(
     again = functools.partial(
         open_episodes, only=only, keys=keys, exclude=exclude, steps=steps, framework=framework
     )
-    data._recipe = (again, (os.path.abspath(path), pattern))
+    data._recipe = Recipe(again, os.path.abspath(path), pattern)
     return data
 
 

@@ -48,8 +48,8 @@ class Loader:
         drop_last: bool = False,
         rank: int | None = None,
         world_size: int | None = None,
-        window: tuple[int, int] | Mapping[Key, tuple[int, int]] | None = None,
-        episode_starts: Iterable[int] = (),
+        window: tuple[int, int] | None = None,
+        windows: Mapping[Key, tuple[int, int]] | None = None,
         episode_weights: Iterable[float] = (),
         mask_key: Key | None = "mask",
         position_key: Key | None = None,
@@ -70,11 +70,10 @@ class Loader:
             rank, world_size: which share of each epoch this process gets. They come from
                 torch.distributed if that has been initialized, and are otherwise 0 and 1.
             window: the numbers of steps before and after each row to give with it. Steps outside
-                the row's episode repeat its first or last one, and are false in `mask_key`. With a
-                mapping, such as {"obs": (1, 0), "action": (0, 15)}, each of those keys has its own
-                window and its own mask below `mask_key`, and the others have only the row.
-            episode_starts: the first row of each episode; see episode_starts(). By default, those
-                that `data` records.
+                the row's episode repeat its first or last one, and are false in `mask_key`. The
+                episodes are those of Dict.episode_starts.
+            windows: a window for each of some keys, such as {"obs": (1, 0), "action": (0, 15)}.
+                Each has its own mask below `mask_key`, and the other keys have only the row.
             episode_weights: for each episode, how often each of its rows is drawn, relative to
                 the rows of the others.
             position_key: a key under which each batch also has the positions of its rows.
@@ -86,10 +85,8 @@ class Loader:
         """
         if not isinstance(data, Dict):
             data = wrap(as_rows(data, keep=True), _torch.is_tensordict(data))
-        starts = [operator.index(start) for start in episode_starts]
-        if starts and (window is None or isinstance(window, Mapping)):
-            data = data.copy()
-            data.episode_starts = starts
+        if isinstance(window, Mapping):
+            raise TypeError("`window` is (before, after); for a window for each key, use `windows`")
         own_rank, own_world_size = _place_in_the_world()
         order = ("rows" if shuffle else "none") if isinstance(shuffle, bool) else shuffle
         self._data = data
@@ -109,12 +106,12 @@ class Loader:
             "mixed_blocks": operator.index(mixed_blocks),
             "threads": operator.index(threads),
             "episode_weights": [float(weight) for weight in episode_weights],
-            "windows": windows_of(window) if isinstance(window, Mapping) else [],
+            "windows": windows_of(windows),
             "mask_key": mask_key,
         }
-        if window is not None and not isinstance(window, Mapping):
+        if window is not None:
             before, after = map(operator.index, window)
-            self._options |= {"before": before, "after": after, "episode_starts": starts}
+            self._options |= {"before": before, "after": after}
         self._core = self._start()
         self._loop: object | None = None
         # The position of the next batch, while the core has gone further to feed the transform.
@@ -221,7 +218,7 @@ def _place_in_the_world() -> tuple[int, int]:
 
 
 def episode_starts(data: Any, key: Key, marks: Literal["flags", "ids"] | None = None) -> list[int]:
-    """The first row of each episode, according to the leaf at `key`.
+    """The first row of each episode, according to the leaf at `key`, for Dict.episode_starts.
 
     Args:
         marks: "flags" if the leaf is not zero at the last row of an episode, or "ids" if it is

@@ -10,7 +10,7 @@ import numpy as np
 
 from tdict import _convert, _core
 from tdict._dict import Dict, wrap
-from tdict._types import Framework, Key, Path, access_of, is_torch, windows_of
+from tdict._types import Framework, Key, Path, access_of, choose, is_torch, windows_of
 
 
 def _priorities(given: Any, count: int) -> Any:
@@ -43,7 +43,7 @@ class ReplayBuffer:
         example: Any,
         *,
         path: Path | None = None,
-        ring: bool = True,
+        when_full: Literal["overwrite", "refuse"] = "overwrite",
         overwrite: bool = False,
         prioritized: bool = False,
         open_if_exists: bool = False,
@@ -55,18 +55,18 @@ class ReplayBuffer:
         Args:
             path: a directory to create, which other processes can open(). By default the buffer is
                 in anonymous shared memory.
-            ring: whether a full buffer overwrites its oldest rows, and does not raise BufferError.
+            when_full: whether a full buffer overwrites its oldest rows, or raises BufferError.
             overwrite: whether to replace what is at `path`.
             prioritized: whether rows have priorities, by which sample() draws them.
             open_if_exists: whether to open the buffer at `path`, if there is one. It must have been
-                created with the same rows, capacity, `ring` and `prioritized`.
+                created with the same rows, capacity, `when_full` and `prioritized`.
             restore_from: a snapshot() of such a buffer, which the new one starts as a copy of.
         """
         torch = is_torch(framework)
         row = _core.to_dict(example, (), False)
         options = {
             "path": None if path is None else os.fspath(path),
-            "ring": bool(ring),
+            "ring": choose("when_full", when_full, {"overwrite": True, "refuse": False}),
             "overwrite": bool(overwrite),
             "prioritized": bool(prioritized),
             "open_if_exists": bool(open_if_exists),
@@ -163,7 +163,7 @@ class ReplayBuffer:
         count: int,
         *,
         length: int | None = None,
-        window: Mapping[Key, tuple[int, int]] | None = None,
+        windows: Mapping[Key, tuple[int, int]] | None = None,
         done_key: Key | None = None,
         beta: float = 1.0,
         seed: int | None = None,
@@ -175,7 +175,7 @@ class ReplayBuffer:
 
         Args:
             length: if given, draws runs of so many consecutive steps of one Trajectory, uniformly.
-            window: the steps before and after the drawn row for each of some keys, such as
+            windows: the steps before and after the drawn row for each of some keys, such as
                 {"pixels": (3, 1), "reward": (0, 2)}. Steps outside the row's episode repeat its
                 first or last one, and are false under the same key in `mask_key`. A step is not
                 drawn while its window lacks a step that is overwritten or not written yet.
@@ -187,14 +187,12 @@ class ReplayBuffer:
             id_key: a key under which the result also has the ids of its rows.
         """
         seed = random.getrandbits(64) if seed is None else seed % 2**64
-        if window is None and (length is not None or not self._prioritized):
+        if windows is None and (length is not None or not self._prioritized):
             return wrap(self._core.sample(count, length, seed, id_key), self._torch)
         if length is not None:
-            raise ValueError("give either `length` or `window`")
-        if window is not None and not isinstance(window, Mapping):
-            raise TypeError('`window` maps keys to steps, such as {"obs": (3, 1)}')
+            raise ValueError("give either `length` or `windows`")
         options = {
-            "windows": windows_of(window or {}),
+            "windows": windows_of(windows),
             "done_key": done_key,
             "mask_key": mask_key,
             "beta": float(beta),
@@ -218,11 +216,11 @@ class ReplayBuffer:
         return wrap(rows.reshape(numbers.shape + self._row.batch_size()), self._torch)
 
     def __iter__(self) -> NoReturn:
-        raise TypeError("ids do not start at 0 once rows are overwritten; use reader() instead")
+        raise TypeError("ids do not start at 0 once rows are overwritten; use cursor() instead")
 
-    def reader(self, start: int = 0) -> "ReplayReader":
+    def cursor(self, start: int = 0) -> "ReplayCursor":
         """Reads every row once, in the order of appending, from the id `start` on."""
-        return ReplayReader(self, start)
+        return ReplayCursor(self, start)
 
     def flush(self) -> None:
         """Waits until the rows are on disk. Only a power failure calls for this."""
@@ -243,14 +241,14 @@ class ReplayBuffer:
         )
 
 
-class ReplayReader:
-    """A position among the rows of a buffer, from ReplayBuffer.reader()."""
+class ReplayCursor:
+    """A position among the rows of a buffer, from ReplayBuffer.cursor()."""
 
     def __init__(self, buffer: ReplayBuffer, start: int) -> None:
         self._buffer = buffer
         #: The id at which the next read() starts.
         self.next_id = start
-        #: How many rows were overwritten before this reader reached them.
+        #: How many rows were overwritten before this cursor reached them.
         self.missed = 0
 
     def read(self, max_rows: int | None = None, *, id_key: Key | None = None) -> Dict:

@@ -34,9 +34,13 @@ def access_of(mode: Mode) -> _core.Access:
     return choose("mode", mode, _ACCESS)
 
 
-def windows_of(window: Mapping[Key, tuple[int, int]]) -> list[tuple[Key, int, int]]:
+def windows_of(windows: Mapping[Key, tuple[int, int]] | None) -> list[tuple[Key, int, int]]:
     """Each key with its steps before and after, as the extension takes them."""
+    if windows is None:
+        return []
+    if not isinstance(windows, Mapping):
+        raise TypeError('`windows` maps keys to steps, such as {"obs": (3, 1)}')
     return [
         (key, operator.index(before), operator.index(after))
-        for key, (before, after) in window.items()
+        for key, (before, after) in windows.items()
     ]

@@ -152,7 +152,7 @@ class ReplayBuffer(rl.TensorDictReplayBuffer):  # type: ignore[misc]
         self,
         buffer: tdict.ReplayBuffer,
         *,
-        window: Mapping[Key, tuple[int, int]] | None = None,
+        windows: Mapping[Key, tuple[int, int]] | None = None,
         done_key: Key = ("next", "done"),
         alpha: float = 0.7,
         beta: float = 0.5,
@@ -160,7 +160,7 @@ class ReplayBuffer(rl.TensorDictReplayBuffer):  # type: ignore[misc]
         priority_key: Key = "td_error",
         **options: Any,
     ) -> None:
-        """Wraps `buffer`. `window`, `done_key` and `beta` are as for its sample().
+        """Wraps `buffer`. `windows`, `done_key` and `beta` are as for its sample().
 
         If it has priorities, update_priority() stores (priority + eps) ** alpha, as TorchRL does.
         """
@@ -174,7 +174,7 @@ class ReplayBuffer(rl.TensorDictReplayBuffer):  # type: ignore[misc]
             **options,
         )
         self.alpha, self.beta, self.eps = alpha, beta, eps
-        self._window = window
+        self._windows = windows
         self._done_key = done_key if buffer._row.contains(done_key) else None
 
     @pin_memory_output  # type: ignore[untyped-decorator]
@@ -182,7 +182,7 @@ class ReplayBuffer(rl.TensorDictReplayBuffer):  # type: ignore[misc]
         buffer = self._storage.buffer
         data = buffer.sample(
             batch_size,
-            window=self._window,
+            windows=self._windows,
             done_key=self._done_key,
             beta=self.beta,
             seed=int(torch.randint(2**62, (), generator=self._rng)),

@@ -86,7 +86,7 @@ class CudaTest(Case):
             self.assertEqual([each.tolist() for each in components], [p.tolist() for p in parts])
 
     def test_a_loader_gives_its_batches_on_the_device_and_resumes(self):
-        options = {"batch_size": 4, "seed": 1, "window": {"step": (1, 0)}}
+        options = {"batch_size": 4, "seed": 1, "windows": {"step": (1, 0)}}
         expected = [batch["step"].tolist() for batch in tdict.Loader(steps(30), **options)]
         loader = tdict.Loader(steps(30), **options, device="cuda:0")
         found = list(itertools.islice(loader, 3))

@@ -182,10 +182,10 @@ class DictTest(Case):
 
     def test_lazy_dicts_reach_their_members_and_drop_no_key(self):
         members = [steps()[:2], steps()[2:]]
-        tdict.concat(members)[[1, 2]] = steps()[[5, 4]]
-        self.assert_rows(tdict.concat(members), [0, 5, 4, 3, 4, 5])
-        self.assert_rows(tdict.stack([steps(2), steps()[4:]], dim=1), [[0, 4], [1, 5]])
-        unlike = tdict.stack([{"x": 1}, {"x": 2, "extra": 3}])
+        tdict.lazy_concat(members)[[1, 2]] = steps()[[5, 4]]
+        self.assert_rows(tdict.lazy_concat(members), [0, 5, 4, 3, 4, 5])
+        self.assert_rows(tdict.lazy_stack([steps(2), steps()[4:]], dim=1), [[0, 4], [1, 5]])
+        unlike = tdict.lazy_stack([{"x": 1}, {"x": 2, "extra": 3}])
         self.assertEqual(unlike[1]["extra"], 3)
         with self.assertRaisesRegex(ValueError, "extra"):
             unlike.to_dict()
@@ -231,7 +231,7 @@ class FilesTest(Case):
         (self.temp / "junk").write_text("junk")
         for error, words, call in [
             (FileNotFoundError, "absent", lambda: tdict.open(self.temp / "absent")),
-            (KeyError, "absent", lambda: tdict.open(self.temp / "a.mmap", key="absent")),
+            (KeyError, "absent", lambda: tdict.open(self.temp / "a.mmap", subtree="absent")),
             (FileExistsError, "overwrite=True", lambda: tdict.save({}, self.temp / "a.mmap")),
             (OSError, "no known format", lambda: tdict.open(self.temp / "junk")),
             (ValueError, "names no format", lambda: tdict.save({}, self.temp / "a.csv")),

@@ -2,9 +2,7 @@
 
 import json
 import pickle
-import re
 import subprocess
-import sys
 import threading
 import unittest
 from multiprocessing.reduction import ForkingPickler
@@ -207,13 +205,10 @@ class EpisodesTest(Case):
         self.assertEqual(pickle.loads(message).episode_starts, [0, 9])
 
     def test_each_key_has_its_window_and_weights_choose_the_episodes(self):
+        data = steps()
+        data.episode_starts = [0, 4]
         loader = tdict.Loader(
-            steps(),
-            6,
-            shuffle=False,
-            window={"step": (0, 1)},
-            episode_starts=[0, 4],
-            episode_weights=[0, 1],
+            data, 6, shuffle=False, windows={"step": (0, 1)}, episode_weights=[0, 1]
         )
         (batch,) = loader
         assert_array_equal(batch["step"], [[4, 5]] * 3 + [[5, 5]] * 3)
@@ -239,13 +234,6 @@ class EpisodesTest(Case):
         self.assertEqual(list(resumed), [2, 3, 4, 5])
         self.assertEqual(list(loader), [0, 1, 2, 3, 4, 5])
         self.assertEqual(loader.state_dict()["epoch"], 2)
-
-    def test_the_example_learns_action_chunks(self):
-        write_robomimic(self.temp / "in.hdf5", [40] * 30)
-        words = [sys.executable, "-BsP", "examples/action_chunks.py", self.temp / "in.hdf5"]
-        output = subprocess.run(words, stdout=subprocess.PIPE, text=True, check=True).stdout
-        losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
-        self.assertLess(losses[-1], losses[0] / 10)
 
 
 class H5Reader:

@@ -126,7 +126,7 @@ class ProcessesTest(Case):
         self.assert_interrupted(near.receive)
         self.assert_interrupted(flood)
         self.assert_interrupted(tdict.Listener(self.temp / "socket").accept)
-        self.assert_interrupted(tdict.ReplayBuffer(1, {"x": 0}).reader().wait)
+        self.assert_interrupted(tdict.ReplayBuffer(1, {"x": 0}).cursor().wait)
 
     def test_ctrl_c_stops_a_save_and_leaves_the_old_data(self):
         for name in ["a.tdz", "a.h5"]:
@@ -178,7 +178,7 @@ class ProcessesTest(Case):
     def test_changing_a_dict_while_threads_read_it_is_safe(self):
         log = tdict.create_h5(self.temp / "log.h5")
         log.append(steps(20_000))
-        for data in [steps(20_000), tdict.concat([steps(20_000)]), log]:
+        for data in [steps(20_000), tdict.lazy_concat([steps(20_000)]), log]:
             data["tag"] = ["a"] * 20_000
             found = []
 

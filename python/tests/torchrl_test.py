@@ -110,7 +110,7 @@ class ReplayBufferTest(Case):
         rows["collector", "traj_ids"] = torch.tensor([5, 5, 6, 7, 5, 5, 7, 7])
         rows["next", "done"] = torch.tensor([0, 0, 1, 0, 0, 1, 0, 0]).bool()
         ours = tdict.ReplayBuffer(8, rows[0])
-        buffer = tdict.torchrl.ReplayBuffer(ours, window={"step": (0, 1)})
+        buffer = tdict.torchrl.ReplayBuffer(ours, windows={"step": (0, 1)})
         buffer.extend(rows[:4].reshape(2, 2))
         buffer.extend(rows[4:].reshape(2, 2))
         self.assertEqual(

@@ -61,9 +61,12 @@ class LoaderTest(Case):
             tdict.Loader(steps(50), 8, seed=1).load_state_dict(loader.state_dict())
 
     def test_windows_stay_within_episodes(self):
-        starts = tdict.episode_starts({"done": [False, True, False]}, "done")
-        for data, given in [(steps(3), starts), (tdict.concat([steps(2), steps(3)[2:]]), ())]:
-            (batch,) = tdict.Loader(data, 3, shuffle=False, window=(0, 1), episode_starts=given)
+        marked = steps(3)
+        marked.episode_starts = tdict.episode_starts({"done": [False, True, False]}, "done")
+        self.assertRaisesRegex(TypeError, "`windows`", tdict.Loader, marked, window={"t": (0, 1)})
+        self.assertRaisesRegex(TypeError, "maps keys", tdict.Loader, marked, windows=(0, 1))
+        for data in [marked, tdict.lazy_concat([steps(2), steps(3)[2:]])]:
+            (batch,) = tdict.Loader(data, 3, shuffle=False, window=(0, 1))
             self.assert_rows(batch, [[0, 1], [1, 1], [2, 2]])
             self.assertEqual(batch["mask"].tolist(), [[True, True], [True, False], [True, False]])
 
@@ -113,14 +116,14 @@ class ReplayBufferTest(Case):
         self.assertEqual([buffer.append(row) for row in rows], [0, 1, 2, 3, 4])
         self.assert_rows(buffer[range(5)], range(5))
         self.assertEqual(buffer.append(data[5:7].to_dict()).tolist(), [5, 6])
-        self.assertEqual(buffer.append(tdict.stack([data[7], data[8]])).tolist(), [7, 8])
+        self.assertEqual(buffer.append(tdict.lazy_stack([data[7], data[8]])).tolist(), [7, 8])
         self.assert_rows(buffer[[[8, 1]]], [[8, 1]])
         for absent in [0, 9, -1]:
             self.assertRaisesRegex(KeyError, f"id {absent}", buffer.__getitem__, absent)
 
     def test_a_row_that_differs_is_refused_by_key(self):
         row = steps()[0].to_dict()
-        buffer = tdict.ReplayBuffer(1, row, ring=False)
+        buffer = tdict.ReplayBuffer(1, row, when_full="refuse")
         for key, value in [
             ("obs", np.zeros(3)),
             ("obs", np.zeros(4, np.float32)),
@@ -151,12 +154,12 @@ class ReplayBufferTest(Case):
         episodes = [tdict.Trajectory(), tdict.Trajectory()]
         for t, done in enumerate([[False, False], [True, False], [False, False]]):
             buffer.append({"t": np.array([t, 10 + t]), "done": np.array(done)}, episodes)
-        sample = buffer.sample(200, window={"t": (1, 1)}, done_key="done")
+        sample = buffer.sample(200, windows={"t": (1, 1)}, done_key="done")
         self.assertEqual(
             {(*t, *real) for t, real in zip(sample["t"], sample["mask", "t"], strict=True)},
             {(0, 0, 1, 0, 1, 1), (0, 1, 1, 1, 1, 0), (10, 10, 11, 0, 1, 1), (10, 11, 12, 1, 1, 1)},
         )
-        self.assertRaisesRegex(ValueError, "done_key", buffer.sample, 1, window={"t": (0, 1)})
+        self.assertRaisesRegex(ValueError, "done_key", buffer.sample, 1, windows={"t": (0, 1)})
         self.assertRaisesRegex(ValueError, "twice", buffer.append, buffer[[0, 1]], episodes[:1] * 2)
 
     def test_priorities_survive_a_snapshot_and_a_restart(self):
@@ -179,15 +182,15 @@ class ReplayBufferTest(Case):
         with self.assertRaisesRegex(ValueError, "obs"):
             tdict.ReplayBuffer(4, {"step": 0}, prioritized=True, **live)
 
-    def test_a_reader_gets_each_row_once_and_counts_what_it_missed(self):
+    def test_a_cursor_gets_each_row_once_and_counts_what_it_missed(self):
         buffer = tdict.ReplayBuffer(4, steps()[0])
-        reader = buffer.reader()
-        self.assertRaises(TimeoutError, reader.wait, 0.01)
+        cursor = buffer.cursor()
+        self.assertRaises(TimeoutError, cursor.wait, 0.01)
         buffer.append(steps())
-        reader.wait()
-        self.assert_rows(reader.read(3), [2, 3, 4])
-        self.assert_rows(reader.read(), [5])
-        self.assertEqual((reader.missed, len(reader.read())), (2, 0))
+        cursor.wait()
+        self.assert_rows(cursor.read(3), [2, 3, 4])
+        self.assert_rows(cursor.read(), [5])
+        self.assertEqual((cursor.missed, len(cursor.read())), (2, 0))
 
 
 if __name__ == "__main__":

@@ -162,9 +162,9 @@ class ZarrTest(Case):
             dataset = tdict.open_episodes(self.path, pattern)
             self.assertEqual(dataset["episodes", "length"].tolist(), [2, 0, 4])
             tdict.save(dataset, self.temp / "joined.h5", overwrite=True)
-            with tdict.open(self.temp / "joined.h5", key="steps") as saved:
+            with tdict.open(self.temp / "joined.h5", subtree="steps") as saved:
                 self.assertEqual(list(saved.episode_starts), [0, 2])
-        (batch,) = tdict.Loader(dataset["steps"], 6, shuffle=False, window={"step": (0, 1)})
+        (batch,) = tdict.Loader(dataset["steps"], 6, shuffle=False, windows={"step": (0, 1)})
         self.assertEqual(batch["step"][:, 1].tolist(), [1, 1, 3, 4, 5, 5])
         ends[2] = 5
         self.assertRaisesRegex(ValueError, "5 steps.*obs", tdict.open_episodes, self.path, "data")
