@@ -86,8 +86,9 @@ DType DescribeField(Shape& shape) {
 //
 //   struct Step { int64_t tick; float joints[7]; bool done; };
 //   const StructRows<Step> kSteps = {
-//       {"tick", &Step::tick}, {"joints", &Step::joints}, {"done",
-//       &Step::done}};
+//       {"tick", &Step::tick},
+//       {"joints", &Step::joints},
+//       {"done", &Step::done}};
 //
 //   std::vector<Step> steps = Run();
 //   TDICT_ASSIGN_OR_RETURN(TensorDict log, kSteps.Rows(steps));

@@ -117,8 +117,8 @@ absl::Status Replacement::MoveEntries(std::string_view last_entry) const {
   if (!empty) return Taken(target());
   TDICT_ASSIGN_OR_RETURN(std::vector<std::string> names,
                          ListDirectory(staged_path()));
-  std::ranges::partition(
-      names, [&](const std::string& name) { return name != last_entry; });
+  std::partition(names.begin(), names.end(),
+                 [&](const std::string& name) { return name != last_entry; });
   // With this list, a later turn can take back what was moved.
   TDICT_ASSIGN_OR_RETURN(const File list,
                          File::Open(lock_.names_path(), O_WRONLY | O_CREAT));

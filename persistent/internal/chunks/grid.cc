@@ -55,7 +55,7 @@ void ChunkGrid::CutList(const Box& box) {
   places_.reserve(sorted.size());
   const int64_t size = chunk_shape_[list_dim_];
   std::vector<Cut>& cuts = cuts_[list_dim_];
-  for (const auto [position, place] : sorted) {
+  for (const auto& [position, place] : sorted) {
     if (cuts.empty() || cuts.back().chunk != position / size)
       cuts.push_back({position / size, 0, std::ssize(listed_), 0});
     ++cuts.back().count;

@@ -226,8 +226,8 @@ std::string DescribeContents(const File& folder) {
                 [](const std::string& name) { return name.starts_with('.'); });
   if (names.empty()) return "it is empty";
   std::ranges::sort(names);
-  const auto others =
-      std::ranges::stable_partition(names, [&](const std::string& name) {
+  const auto others = std::stable_partition(
+      names.begin(), names.end(), [&](const std::string& name) {
         return std::ranges::any_of(
                    std::array{".safetensors", ".safetensors.index.json", ".h5",
                               ".hdf5", ".mmap", ".tdz", ".npz", ".npy"},
@@ -236,12 +236,12 @@ std::string DescribeContents(const File& folder) {
                    }) ||
                folder.StatAt(absl::StrCat(name, "/", kMetaFile)).ok();
       });
-  const bool openable = others.size() < names.size();
-  if (openable) names.erase(others.begin(), others.end());
+  const bool openable = others != names.begin();
+  if (openable) names.erase(others, names.end());
   // The index of a sharded checkpoint stands for all the shards.
-  std::ranges::stable_partition(names, [](const std::string& name) {
-    return name.ends_with(".index.json");
-  });
+  std::stable_partition(
+      names.begin(), names.end(),
+      [](const std::string& name) { return name.ends_with(".index.json"); });
   constexpr size_t kShown = 5;
   const std::string more =
       names.size() > kShown

@@ -244,9 +244,9 @@ class Reader {
     TDICT_RETURN_IF_ERROR(ReadNode(*fields, key, depth + 1, rank, node));
     if (node.kind != Node::Kind::kDict) return absl::OkStatus();
     for (const auto& [name, value] : level.members()) {
-      const auto named = [&](const Node& child) { return child.name == name; };
       if (name == "_type" ||
-          std::any_of(node.children.begin(), node.children.end(), named))
+          std::ranges::find(node.children, name, &Node::name) !=
+              node.children.end())
         continue;
       node.children.push_back(
           {.kind = Node::Kind::kNonTensor, .name = name, .leaf = value});

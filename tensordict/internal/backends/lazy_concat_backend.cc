@@ -132,7 +132,7 @@ std::vector<LazyConcatBackend::Group> LazyConcatBackend::Groups(
   std::ranges::sort(sorted);
 
   std::vector<Group> groups;
-  for (const auto [position, place] : sorted) {
+  for (const auto& [position, place] : sorted) {
     if (groups.empty() ||
         position >= groups.back().run.position + groups.back().run.size)
       groups.push_back({.run = RunFrom(position)});
