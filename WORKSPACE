@@ -1,6 +1,5 @@
 workspace(name = "tdict")
 
-load("//third_party:binding.bzl", "binding_environment")
 load("//third_party:dependencies.bzl", "tdict_dependencies", "tdict_dev_dependencies")
 load("//tools/package:source_files.bzl", "source_files")
 
@@ -9,5 +8,3 @@ tdict_dependencies()
 tdict_dev_dependencies()
 
 source_files(name = "tdict_source_files")
-
-binding_environment(name = "tdict_binding")

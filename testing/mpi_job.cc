@@ -30,9 +30,17 @@ std::string FindLauncher() {
 
 void ExecMpiJob(int ranks, const std::vector<std::string>& command) {
   setenv("UCX_TLS", "self,sm", 1);
-  std::vector<std::string> words = {FindLauncher(),       "-hosts", "127.0.0.1",
-                                    "-launcher",          "fork",   "-n",
+  std::vector<std::string> words = {FindLauncher(), "-n",
                                     std::to_string(ranks)};
+#ifdef OPEN_MPI
+  setenv("OMPI_MCA_btl", "self,vader", 1);
+  setenv("OMPI_MCA_oob_tcp_if_include", "lo", 1);
+  // It would look for ssh, though it starts nothing on another machine.
+  setenv("OMPI_MCA_plm_rsh_agent", "false", 1);
+  words.insert(words.end(), {"--oversubscribe", "--allow-run-as-root"});
+#else
+  words.insert(words.end(), {"-hosts", "127.0.0.1", "-launcher", "fork"});
+#endif
   words.insert(words.end(), command.begin(), command.end());
   std::vector<char*> arguments;
   arguments.reserve(words.size() + 1);

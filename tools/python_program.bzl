@@ -1,5 +1,7 @@
 """Runs a Python module with the pinned peers."""
 
+load(":rules.bzl", "CHECKOUT_ONLY")
+
 # The environment is made when the program runs, so building it needs no Python.
 _LAUNCHER = """#!/usr/bin/env bash
 set -euo pipefail
@@ -26,7 +28,7 @@ def _python_program_impl(ctx):
     )
     return [DefaultInfo(executable = launcher, runfiles = ctx.runfiles(files = ctx.files.data))]
 
-python_program = rule(
+_python_program = rule(
     implementation = _python_program_impl,
     attrs = {
         "data": attr.label_list(allow_files = True, doc = "Its modules, and the programs that it runs."),
@@ -35,3 +37,7 @@ python_program = rule(
     },
     executable = True,
 )
+
+def python_program(name, **kwargs):
+    """A program for `tools/bazel run`. It takes `module`, `data` and `overlays`."""
+    _python_program(name = name, tags = CHECKOUT_ONLY, **kwargs)

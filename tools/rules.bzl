@@ -25,8 +25,13 @@ _OPTIMISED = ["-fno-semantic-interposition"]
 # Code that only tests use is left unoptimised, which halves its build time.
 UNOPTIMISED = ["-O0", "-U_FORTIFY_SOURCE"]
 
-def _compile(copts, deps, for_tests):
-    """The attributes that say how a target is compiled."""
+# The tags of a target that needs what only tdict's own checkout has, such as
+# GoogleTest. A host's `@tdict//...` then leaves it out.
+CHECKOUT_ONLY = ["manual"] if Label("//tools").repo_name else []
+
+def _attributes(for_tests, copts = [], deps = [], tags = [], **kwargs):
+    """Those that were given, and those that say how a target is compiled."""
+    for_hosts = not for_tests and native.package_name().partition("/")[0] not in ("benchmarks", "python")
     enabled = Label("//tools:headers_are_precompiled")
     header = "test_headers" if for_tests else "headers"
     return dict(
@@ -35,22 +40,24 @@ def _compile(copts, deps, for_tests):
             "//conditions:default": [],
         }),
         deps = deps + select({enabled: [Label("//tools:" + header)], "//conditions:default": []}),
+        tags = tags if for_hosts else tags + CHECKOUT_ONLY,
+        **kwargs
     )
 
-def tdict_library(name, copts = [], deps = [], **kwargs):
+def tdict_library(name, **kwargs):
     """A library whose headers are included as "tdict/PACKAGE/NAME.h"."""
     cc_library(
         name = name,
         include_prefix = "tdict",
         strip_include_prefix = "/",
-        **(_compile(copts, deps, kwargs.get("testonly")) | kwargs)
+        **_attributes(kwargs.get("testonly"), **kwargs)
     )
 
-def tdict_binary(name, copts = [], deps = [], **kwargs):
-    cc_binary(name = name, **(_compile(copts, deps, kwargs.get("testonly")) | kwargs))
+def tdict_binary(name, **kwargs):
+    cc_binary(name = name, **_attributes(kwargs.get("testonly"), **kwargs))
 
-def tdict_test(name, deps = [], **kwargs):
-    cc_test(name = name, **(_compile([], deps, for_tests = True) | kwargs))
+def tdict_test(name, **kwargs):
+    cc_test(name = name, **_attributes(for_tests = True, **kwargs))
 
 bool_flag = rule(
     implementation = lambda _ctx: [],

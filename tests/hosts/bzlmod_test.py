@@ -1,4 +1,4 @@
-"""A Bzlmod host, built with Clang.
+"""A Bzlmod host, built with the oldest Clang.
 
 The registry is empty, and the host overrides every module, so that nothing is downloaded.
 """
@@ -12,7 +12,7 @@ from tests.hosts.support import PREFIX, public_headers, write
 
 # Bazel's own module depends on these, and a C++ build reads nothing of most.
 _UNUSED = ["apple_support", "buildozer", "rules_java", "rules_license", "rules_proto", "zlib"]
-_LIBRARIES = ["abseil-cpp", "dlpack", "libdeflate", "protobuf", "simdjson"]
+_LIBRARIES = ["abseil-cpp", "dlpack", "libdeflate", "lz4", "protobuf", "simdjson", "zstd"]
 _DEV_LIBRARIES = ["google_benchmark", "googletest"]
 
 _RULES_CC = 'bazel_dep(name = "rules_cc")\n'
@@ -39,7 +39,7 @@ bazel_dep(name = "tdict")
 
 
 class BzlmodTest(host.Host):
-    compiler = "clang"
+    compiler = "oldest-clang"
     flags = ("--enable_bzlmod", "--noenable_workspace", "--lockfile_mode=off")
 
     @classmethod
@@ -78,6 +78,19 @@ class BzlmodTest(host.Host):
         self.bazel.ok("build", "--keep_going", host.ALONE, "//headers:all")
         objects = list(self.workspace.glob("bazel-bin/headers/_objs/*/*.o"))
         self.assertEqual(len(objects), len(public_headers(self.sources)))
+
+    def test_codecs_come_from_the_registry(self) -> None:
+        found = self.bazel.labels("cquery", 'filter(":brought_by_host", deps(@tdict//io))')
+        for module in ["lz4", "zstd"]:
+            self.assertTrue([label for label in found if module in label], found)
+
+    def test_a_copy_inside_the_hosts_tree_works_once_it_is_ignored(self) -> None:
+        copy = shutil.copytree(self.sources, self.workspace / "third_party/tdict")
+        self.addCleanup(shutil.rmtree, copy)
+        override = 'local_path_override(module_name = "tdict", path = "third_party/tdict")\n'
+        write(self.workspace, {"MODULE.bazel": _HOST + override})
+        write(self.workspace, {".bazelignore": "third_party/tdict\n"})
+        self.bazel.ok("build", "--nobuild", "//...")
 
     def test_module_file_serves_every_target_of_tdict_itself(self) -> None:
         root = Path(shutil.copytree(self.sources, self.scratch / "root"))

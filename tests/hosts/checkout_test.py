@@ -10,6 +10,24 @@ from pathlib import Path
 from tests.hosts.libraries import ABSEIL
 from tests.hosts.support import PREFIX, SourcesTest, layers, public_headers
 
+_ABSEIL = "@com_google_absl//absl/"
+_OTHERS = {
+    "blosc2.h": "//third_party:blosc",
+    "dlpack/dlpack.h": "@dlpack//:dlpack",
+    "hdf5.h": "//third_party:hdf5",
+    "libdeflate.h": "@libdeflate//:deflate",
+    "liblzf/lzf.h": "//third_party:lzf",
+    "lz4.h": "//third_party:lz4",
+    "mpi.h": "//third_party:mpi",
+    "simdjson.h": "@simdjson//:simdjson",
+    "tdict/serialization/wire.pb.h": "//serialization:wire_cc_proto",
+    "zstd.h": "//third_party:zstd",
+}
+
+
+def _path_of(label: str) -> str:
+    return label.lstrip("/:").replace(":", "/")
+
 
 class CheckoutTest(SourcesTest):
     @classmethod
@@ -52,31 +70,33 @@ class CheckoutTest(SourcesTest):
             self.assertEqual(expected - refused, set(), f"{layer} may use these")
             self.assertEqual((refused - expected) & public, set(), f"{layer} may not use these")
 
-    def test_each_target_names_the_abseil_targets_that_it_includes(self) -> None:
-        # Any one label of the installed Abseil gives every header. Upstream's do not.
-        owners = {
-            f"{label.split(':')[0]}/{header}": label
-            for label, headers in ABSEIL.items()
-            for header in headers.split()
-        }
-        rules = self.bazel.ok("query", "--output=streamed_jsonproto", 'kind("cc_", //...)')
-        named = collections.defaultdict(set)
-        for rule in (json.loads(line)["rule"] for line in rules.splitlines()):
-            inputs = rule.get("ruleInput", [])
-            for label in inputs:
-                named[label] |= {d.split("//absl/")[1] for d in inputs if "//absl/" in d}
+    def test_each_target_names_the_target_of_every_header_that_it_includes(self) -> None:
+        # This is what a host's `layering_check` asks. GCC has no such check, and any one label of
+        # the installed Abseil gives every header.
+        output = self.bazel.ok("query", "--output=streamed_jsonproto", 'kind("cc_", //...)')
+        rules = [json.loads(line)["rule"] for line in output.splitlines()]
+        owners = collections.defaultdict(set, {h: {label} for h, label in _OTHERS.items()})
+        for label, headers in ABSEIL.items():
+            for header in headers.split():
+                owners[f"absl/{label.split(':')[0]}/{header}.h"].add(_ABSEIL + label)
+        for rule in rules:
+            for attribute in (a for a in rule["attribute"] if a["name"] == "hdrs"):
+                for header in attribute.get("stringListValue", []):
+                    owners[f"tdict/{_path_of(header)}"].add(rule["name"])
+
         problems = set()
-        for label, targets in named.items():
-            problems |= {f"{name} is not in libraries.ABSEIL" for name in targets - set(ABSEIL)}
-            file = self.sources / label.lstrip("/:").replace(":", "/")
-            if file.suffix not in {".cc", ".h"} or not file.is_file():
-                continue
-            for header in re.findall(r'#include "absl/(.+)\.h"', file.read_text()):
-                if header not in owners:
-                    problems.add(f"{header}.h is not in libraries.ABSEIL")
-                elif owners[header] not in targets:
-                    problems.add(f"the target of {label} needs absl/{owners[header]}")
-        self.assertGreater(len(named), 100)
+        for rule in rules:
+            name, inputs = rule["name"], rule.get("ruleInput", [])
+            abseil = {label.removeprefix(_ABSEIL) for label in inputs if _ABSEIL in label}
+            problems |= {f"{label} is not in libraries.ABSEIL" for label in abseil - set(ABSEIL)}
+            files = [_path_of(label) for label in inputs if label.endswith((".cc", ".h"))]
+            text = "".join((self.sources / file).read_text() for file in files)
+            for header in set(re.findall(r'#include ["<](.+)[">]', text)):
+                is_checked = header.startswith(("absl/", "tdict/")) or header in _OTHERS
+                is_its_own = header.removeprefix("tdict/") in files
+                if is_checked and not is_its_own and not owners[header] & {name, *inputs}:
+                    problems.add(f"{name} needs {owners[header] or 'a target'} for {header}")
+        self.assertGreater(len(rules), 100)
         if problems:
             self.fail("\n".join(sorted(problems)))
 

@@ -11,7 +11,7 @@ _LOAD = 'load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library")\n'
 # Compiles a library's own files, and not those of its dependencies.
 ALONE = "--output_groups=compilation_outputs"
 # Only to save time. The headers and the manual are compiled without it.
-_QUICKLY = "--@tdict//tools:precompile_headers"
+QUICKLY = "--@tdict//tools:precompile_headers"
 _STRICT = 'copts = ["-Wall", "-Wextra", "-Werror"]'
 
 
@@ -74,7 +74,7 @@ class Host(SourcesTest):
         dataset = self.scratch / "dataset"
         shutil.copytree(self.sources / "tests/fixtures/v1/data", dataset, dirs_exist_ok=True)
         for arguments in [[], [str(dataset)]]:
-            output = self.bazel.ok("run", _QUICKLY, "//:job", "--", *arguments)
+            output = self.bazel.ok("run", QUICKLY, "//:job", "--", *arguments)
             self.assertIn("handed both to a second process", output)
             self.assertIn("drew a minibatch", output)
 
@@ -126,6 +126,12 @@ class Host(SourcesTest):
             self.assertIn(repository, self.bazel.error("query", f"@{repository}//:all"))
         self.assertIn("googletest", self.bazel.error("build", "@tdict//tensor:dtype_test"))
 
+    def test_a_wildcard_takes_the_libraries_and_programs_and_no_test(self) -> None:
+        self.bazel.ok("build", "--nobuild", "@tdict//...")
+        taken = self.bazel.labels("query", "@tdict//... - attr(tags, manual, @tdict//...)")
+        wanted = {*public_headers(self.sources).values(), "//tools:tdict", "//examples:recorder"}
+        self.assertLessEqual(wanted, {"//" + label.split("//")[1] for label in taken})
+
     def test_internal_targets_are_hidden(self) -> None:
         packages = " + ".join(f"@tdict//{layer}/..." for layer in layers(self.sources))
         internal = f'filter("[:/]internal[:/]", {packages}) + @tdict//tools/cli/...'
@@ -136,4 +142,5 @@ class Host(SourcesTest):
         labels = [f"@tdict{label}" for label in [*hidden, "//tensor:tensor"]]
         probe = f'filegroup(name = "probe", srcs = {labels})'
         write(self.workspace, {"probe/BUILD.bazel": probe})
+        self.addCleanup(shutil.rmtree, self.workspace / "probe")
         self.assertEqual(self.bazel.refused("//probe"), hidden)

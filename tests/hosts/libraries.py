@@ -1,11 +1,11 @@
-"""The libraries that a host brings: the pinned binaries, under BUILD files of the host's own.
+"""The libraries that a host brings: the oldest that tdict supports, under its own BUILD files.
 
 They share nothing with third_party/, and have only labels that upstream has.
 """
 
 from pathlib import Path
 
-from tests.hosts.support import PREFIX, write
+from tests.hosts.support import OLDEST, write
 
 # Public targets of upstream's Abseil, with their headers. The installed Abseil
 # takes any label, so look a new one up in upstream's BUILD files.
@@ -50,10 +50,10 @@ def _library(root: Path, targets: list[str], headers: str, binaries: str, deps=(
     """Every target depends on :brought_by_host, so that a query can tell whose it is."""
     (root / "include").mkdir(parents=True)
     for pattern in headers.split():
-        for header in (PREFIX / "include").glob(pattern):
+        for header in (OLDEST / "include").glob(pattern):
             (root / "include" / header.name).symlink_to(header)
-    found = [p for name in binaries.split() for p in sorted(PREFIX.glob(f"lib/lib{name}.so"))]
-    linkopts = [f"-Wl,-rpath,{PREFIX}/lib", "-Wl,--as-needed", *map(str, found)]
+    found = [p for name in binaries.split() for p in sorted(OLDEST.glob(f"lib/lib{name}.so"))]
+    linkopts = [f"-L{OLDEST}/lib", f"-Wl,-rpath,{OLDEST}/lib", "-Wl,--as-needed", *map(str, found)]
     build = _PREAMBLE + 'cc_library(name = "brought_by_host")\n'
     for target in targets:
         build += (
@@ -82,7 +82,7 @@ def _protobuf(root: Path) -> None:
         files[f"bazel/{rule}.bzl"] = f"def {rule}(**kwargs):\n    native.{rule}(**kwargs)\n"
     write(root, files)
     (root / "bin").mkdir()
-    (root / "bin/protoc").symlink_to(PREFIX / "bin/protoc")
+    (root / "bin/protoc").symlink_to(OLDEST / "bin/protoc")
 
 
 def create(directory: Path) -> None:
@@ -91,7 +91,9 @@ def create(directory: Path) -> None:
     _protobuf(directory / "protobuf")
     _library(directory / "dlpack", ["dlpack"], "dlpack", "")
     _library(directory / "google_benchmark", ["benchmark", "benchmark_main"], "benchmark", "")
-    _library(directory / "googletest", ["gtest", "gtest_main"], "gtest gmock", "")
+    _library(directory / "googletest", ["gtest", "gtest_main"], "gtest gmock", "gmock gtest")
     _library(directory / "hdf5", ["hdf5"], "hdf5.h H5*.h", "hdf5")
     _library(directory / "libdeflate", ["deflate"], "libdeflate.h", "deflate")
     _library(directory / "simdjson", ["simdjson"], "simdjson.h", "simdjson")
+    _library(directory / "lz4", ["lz4"], "lz4.h", "lz4")
+    _library(directory / "zstd", ["zstd"], "zstd.h zstd_errors.h", "zstd")

@@ -1,5 +1,7 @@
 """Runs a Python unittest script that uses the archives of //tools:package."""
 
+load("//tools:rules.bzl", "CHECKOUT_ONLY")
+
 _LAUNCHER = """#!/usr/bin/env bash
 set -euo pipefail
 : "${{TDICT_LINT:?run this test with: tools/bazel test --config=host}}"
@@ -25,7 +27,7 @@ def _script_test_impl(ctx):
             executable = launcher,
             runfiles = ctx.runfiles(files = [ctx.file.src] + ctx.files.modules + ctx.files.archives),
         ),
-        RunEnvironmentInfo(inherited_environment = ["TDICT_LINT", "TDICT_PREFIX"] + _FOR_PIP),
+        RunEnvironmentInfo(inherited_environment = ["TDICT_LINT", "TDICT_OLDEST", "TDICT_PREFIX"] + _FOR_PIP),
     ]
 
 _script_test = rule(
@@ -51,6 +53,6 @@ def host_test(name, archives = ["//tools/package:sources"]):
         archives = archives,
         modules = native.glob(["*.py"], exclude = ["*_test.py"]),
         # It starts a Bazel of its own, which writes to the shared disk cache.
-        tags = ["host", "local"],
+        tags = ["host", "local"] + CHECKOUT_ONLY,
         timeout = "eternal",
     )

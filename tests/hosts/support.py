@@ -10,6 +10,7 @@ import unittest
 from pathlib import Path
 
 PREFIX = Path(os.environ["TDICT_PREFIX"])
+OLDEST = Path(os.environ["TDICT_OLDEST"])
 ARCHIVES = [Path(name).resolve() for name in os.environ["TDICT_ARCHIVES"].split()]
 SOURCE_ARCHIVE = next(path for path in ARCHIVES if "linux" not in path.name)
 WHEEL = next((path for path in ARCHIVES if path.suffix == ".whl"), None)
@@ -132,4 +133,5 @@ class SourcesTest(unittest.TestCase):
     @classmethod
     def _forget_sources(cls) -> None:
         digest = hashlib.sha256(f"{cls.sources}\n".encode()).hexdigest()
-        (PREFIX / f"bazelrc-{digest[:12]}").unlink(missing_ok=True)
+        for file in PREFIX.glob(f"bazelrc-{digest[:12]}-*"):
+            file.unlink()

@@ -1,9 +1,9 @@
-"""A WORKSPACE host, built with GCC."""
+"""A WORKSPACE host, built with the oldest GCC."""
 
 import unittest
 
 from tests.hosts import host
-from tests.hosts.support import PREFIX, write
+from tests.hosts.support import OLDEST, write
 
 _WORKSPACE = """
 load("@bazel_tools//tools/build_defs/repo:git.bzl", "git_repository")
@@ -20,7 +20,7 @@ _OWN = {"com_google_absl": "abseil-cpp", "com_google_protobuf": "protobuf", "hdf
 
 
 class WorkspaceTest(host.Host):
-    compiler = "gcc"
+    compiler = "oldest-gcc"
 
     def depend(self, origin: str, own: dict[str, str] = _OWN) -> None:
         repositories = [
@@ -35,9 +35,11 @@ class WorkspaceTest(host.Host):
         text = _WORKSPACE.format(repositories="\n".join(repositories))
         write(self.workspace, {"WORKSPACE": text})
 
-    def test_hosts_own_googletest_is_used(self) -> None:
+    def test_our_tests_pass_with_open_mpi_and_the_hosts_own_googletest(self) -> None:
         self.depend("git", _OWN | {"com_google_googletest": "googletest"})
-        self.assert_uses("@tdict//tensor:dtype_test", "com_google_googletest")
+        self.assert_uses("@tdict//parallel:mpi_test", "com_google_googletest")
+        self.assertTrue((OLDEST / "bin/ompi_info").exists())
+        self.bazel.ok("test", host.QUICKLY, "@tdict//parallel:mpi_test")
 
     def test_host_that_brings_nothing_gets_the_installed_libraries(self) -> None:
         self.depend("git", {})
@@ -51,9 +53,9 @@ class WorkspaceTest(host.Host):
         self.assertNotIn("tdict_zstd", self.bazel.ok("cquery", f"deps({target})", *flags))
         # A prefix that lacks their headers.
         (self.scratch / "few/include").mkdir(parents=True)
-        (self.scratch / "few/lib").symlink_to(PREFIX / "lib")
+        (self.scratch / "few/lib").symlink_to(OLDEST / "lib")
         for name in ["liblzf", "libdeflate.h"]:
-            (self.scratch / "few/include" / name).symlink_to(PREFIX / "include" / name)
+            (self.scratch / "few/include" / name).symlink_to(OLDEST / "include" / name)
         few = f"--repo_env=TDICT_PREFIX={self.scratch / 'few'}"
         found = self.bazel.labels("cquery", f"deps({target})", few)
         self.assertLessEqual({f"@tdict//third_party:no_{c}" for c in codecs}, found)

@@ -1,5 +1,7 @@
 """Runs a Python unittest script with the pinned PyTorch."""
 
+load("//tools:rules.bzl", "CHECKOUT_ONLY")
+
 _LAUNCHER = """#!/usr/bin/env bash
 set -euo pipefail
 hint="run this test with: tools/bazel test --config=python"
@@ -60,6 +62,6 @@ def python_test(name, src = None, current = False, data = [], tags = [], **kwarg
         src = src or name + ".py",
         current = current,
         data = data,
-        tags = tags + ["python"],
+        tags = tags + ["python"] + CHECKOUT_ONLY,
         **kwargs
     )

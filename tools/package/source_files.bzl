@@ -6,6 +6,8 @@ filegroup(
     srcs = glob(["files/**"]),
     visibility = ["//visibility:public"],
 )
+
+exports_files(["files/LICENSE.source"])
 """
 
 def _run(ctx, root, *command):
