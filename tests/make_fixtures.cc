@@ -16,8 +16,11 @@
 #include "tdict/io/io.h"
 #include "tdict/parallel/replay_buffer.h"
 #include "tdict/persistent/h5_dict.h"
+#include "tdict/serialization/wire.h"
 #include "tdict/testing/formats.h"
 #include "tdict/testing/matchers.h"
+#include "tdict/testing/process.h"
+#include "tdict/testing/samples.h"
 
 namespace {
 
@@ -80,6 +83,11 @@ int main(int argc, char** argv) {
       tdict::Save(tdict::AnnotatedDict(), directory / "annotated/data.h5"));
   for (const char* file : {"annotated/data.pt", "annotated/data.zarr"})
     tdict::Must(tdict::Save(tdict::AnnotatedDict(), directory / file));
+  tdict::Must(tdict::Save(tdict::AnnotatedDict(),
+                          directory / "annotated/zstd.h5",
+                          {.compression = tdict::Compression::kZstd}));
+  tdict::WriteBytes(directory / "annotated/data.wire",
+                    tdict::Must(tdict::Serialize(tdict::AnnotatedDict())));
   tdict::Must(tdict::Save(tdict::SampleDict({.nested = false}),
                           directory / "torch/data.pt"));
   // Version 2 of the HDF5 layout, which no other dict needs.
