@@ -1,6 +1,6 @@
 """Trains a small policy that predicts chunks of actions, from a robomimic-style file.
 
-tools/bazel run //examples:action_chunks -- /path/to/demos.hdf5
+tools/bazel run //examples:action_chunks -- /tmp/demos.hdf5
 """
 
 import sys
@@ -17,7 +17,7 @@ keys = [key for key, mean in stats["mean"].items() if mean.ndim == 1]  # No imag
 mean, std = (torch.cat([stats[name][key] for key in keys]).float() for name in ("mean", "std"))
 
 windows: dict[str | tuple[str, ...], tuple[int, int]] = {"obs": (1, 0), "actions": (0, CHUNK - 1)}
-loader = tdict.Loader(steps.select("actions", *[("obs", key) for key in keys]), 64, window=windows)
+loader = tdict.Loader(steps.select("actions", *[("obs", key) for key in keys]), 64, windows=windows)
 outputs = CHUNK * steps[0]["actions"].numel()
 policy = torch.nn.Sequential(
     torch.nn.Linear(2 * len(mean), 256), torch.nn.ReLU(), torch.nn.Linear(256, outputs)
