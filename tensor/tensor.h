@@ -116,8 +116,7 @@ class Tensor {
   }
 
   // A tensor of `values`, which are in row-major order. Pass std::move(values)
-  // to
-  // give the tensor the vector's own memory, without a copy. One size in
+  // to give the tensor the vector's own memory, without a copy. One size in
   // `shape` may be -1, and is then inferred.
   template <typename T>
   static absl::StatusOr<Tensor> FromVector(std::vector<T> values,
