@@ -389,7 +389,7 @@ TEST_F(MpiTest, MoreThanTwoGibibytesArriveWithBothEnds) {
 }  // namespace tdict::mpi
 
 int main(int argc, char** argv) {
-  if (std::getenv("PMI_RANK") == nullptr) {
+  if (!tdict::IsMpiRank()) {
     // No test can run outside MPI, so this is checked on the way in.
     if (!absl::IsFailedPrecondition(tdict::mpi::Send({}, 0, 0, MPI_COMM_WORLD)))
       return 1;

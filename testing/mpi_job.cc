@@ -51,4 +51,9 @@ void ExecMpiJob(int ranks, const std::vector<std::string>& command) {
   std::_Exit(1);
 }
 
+bool IsMpiRank() {
+  return std::getenv("PMI_RANK") != nullptr ||
+         std::getenv("OMPI_COMM_WORLD_RANK") != nullptr;
+}
+
 }  // namespace tdict

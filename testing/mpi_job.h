@@ -11,6 +11,9 @@ namespace tdict {
 [[noreturn]] void ExecMpiJob(int ranks,
                              const std::vector<std::string>& command);
 
+// Whether this process was started by ExecMpiJob(), or by any `mpiexec`.
+bool IsMpiRank();
+
 }  // namespace tdict
 
 #endif  // TDICT_TESTING_MPI_JOB_H_

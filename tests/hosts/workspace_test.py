@@ -39,7 +39,7 @@ class WorkspaceTest(host.Host):
         self.depend("git", _OWN | {"com_google_googletest": "googletest"})
         self.assert_uses("@tdict//parallel:mpi_test", "com_google_googletest")
         self.assertTrue((OLDEST / "bin/ompi_info").exists())
-        self.bazel.ok("test", host.QUICKLY, "@tdict//parallel:mpi_test")
+        self.bazel.ok("test", host.QUICKLY, "--test_output=errors", "@tdict//parallel:mpi_test")
 
     def test_host_that_brings_nothing_gets_the_installed_libraries(self) -> None:
         self.depend("git", {})
