@@ -211,6 +211,8 @@ void BindStructure(nb::class_<TensorDict>& type) {
              for (const Key& key : keys) BeforeChange(dict, key);
              Check(dict.Rename(keys[0], keys[1]));
            })
+      .def("lock", &TensorDict::Lock)
+      .def("is_locked", &TensorDict::is_locked)
       .def("text",
            [](const TensorDict& dict) { return FromText(dict.ToString()); });
 }

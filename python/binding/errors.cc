@@ -52,6 +52,7 @@ void Raise(const absl::Status& error, Subject subject) {
                              {"Clone()", "clone()"},
                              {"Exclude()", "exclude()"},
                              {"Materialize()", "clone()"},
+                             {"ShallowCopy()", "copy()"},
                              {"ToPadded()", "to_padded()"},
                              {"Unlock() it first", "change its copy()"},
                              {"Unsqueeze(0)", "unsqueeze(0)"}}));

@@ -1,6 +1,6 @@
 """The attributes of a dict or leaf, as a mapping."""
 
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Iterator, MutableMapping
 from typing import Any
 
 from tdict import _core
@@ -14,10 +14,9 @@ class Attributes(MutableMapping[str, Any]):
     kept as lists, and bytes as a str. Reading gives a copy.
     """
 
-    def __init__(self, core: _core.Dict, key: Key, change: Callable[..., None]) -> None:
+    def __init__(self, core: _core.Dict, key: Key) -> None:
         self._core = core
         self._key = key
-        self._change = change
         self._read()  # A wrong key is reported here, and is not taken for a missing attribute.
 
     def _read(self) -> dict[str, Any]:
@@ -27,10 +26,10 @@ class Attributes(MutableMapping[str, Any]):
         return self._read()[name]
 
     def __setitem__(self, name: str, value: Any) -> None:
-        self._change(self._core.set_attribute, self._key, name, _plain(value))
+        self._core.set_attribute(self._key, name, _plain(value))
 
     def __delitem__(self, name: str) -> None:
-        self._change(self._core.delete_attribute, self._key, name)
+        self._core.delete_attribute(self._key, name)
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._read())

@@ -10,7 +10,6 @@ import numpy as np
 
 from tdict import _convert, _core, _cuda, _indexing, _pickling, _torch
 from tdict._attributes import Attributes
-from tdict._recipes import Recipe
 from tdict._types import Framework, Key, is_torch
 
 
@@ -31,8 +30,9 @@ class Dict:
     __slots__ = ("__weakref__", "_core", "_recipe", "_torch")
     _core: _core.Dict
     _torch: bool
-    # Set only if another process can open the same data for itself.
-    _recipe: Recipe
+    # A function and its arguments, with which another process makes this dict for itself. It is
+    # set only where sending the dict would copy its files.
+    _recipe: tuple[Callable[..., Any], tuple[Any, ...]]
 
     def __init__(
         self,
@@ -57,16 +57,6 @@ class Dict:
         if batch_size is not None and self._core.batch_size() != sizes:
             self._core.set_batch_size(sizes)
 
-    def _current_recipe(self) -> Recipe | None:
-        recipe: Recipe | None = getattr(self, "_recipe", None)
-        return recipe if recipe and recipe.is_current else None
-
-    def _change(self, method: Callable[..., None], *arguments: Any) -> None:
-        """Every change of structure goes through this, so that no stale recipe is sent."""
-        method(*arguments)
-        if hasattr(self, "_recipe"):
-            self._recipe.note_change()
-
     @property
     def framework(self) -> Framework:
         """What leaves come back as. Dict(data, framework=...) gives the other."""
@@ -79,7 +69,7 @@ class Dict:
 
     @batch_size.setter
     def batch_size(self, sizes: int | Sequence[int]) -> None:
-        self._change(self._core.set_batch_size, _sizes((sizes,)))
+        self._core.set_batch_size(_sizes((sizes,)))
 
     @property
     def names(self) -> tuple[str | None, ...]:
@@ -88,7 +78,9 @@ class Dict:
 
     @names.setter
     def names(self, names: Sequence[str | None]) -> None:
-        self._change(self._core.set_names, names)
+        if self._core.is_locked():
+            raise ValueError("the dict is locked; change its copy()")
+        self._core.set_names(names)
 
     @property
     def attrs(self) -> MutableMapping[str, Any]:
@@ -97,24 +89,20 @@ class Dict:
 
     def attrs_of(self, key: Key) -> MutableMapping[str, Any]:
         """The attributes of the leaf or child at `key`."""
-        return Attributes(self._core, key, self._change)
+        return Attributes(self._core, key)
 
     @property
     def episode_starts(self) -> list[int]:
         """The rows at which episodes are recorded to start. It can be set.
 
-        Files, messages and slices keep them, and a Loader goes by them. With none, all the rows
-        are one episode.
+        Files, slices and what a Channel sends keep them, and a Loader goes by them. With none, all
+        the rows are one episode.
         """
         return self._core.episode_starts()
 
     @episode_starts.setter
     def episode_starts(self, starts: Iterable[int]) -> None:
-        rows = [operator.index(start) for start in starts]
-        recipe = self._current_recipe()
-        self._change(self._core.set_episode_starts, rows)
-        if recipe:
-            self._recipe = recipe.then(_with_episode_starts, rows)
+        self._core.set_episode_starts([operator.index(start) for start in starts])
 
     def __len__(self) -> int:
         if not (batch_size := self._core.batch_size()):
@@ -134,10 +122,10 @@ class Dict:
         if type(index) is np.ndarray and index.ndim == 1:
             return wrap(self._core.gather(index, 0), self._torch)
         if _indexing.is_key(index):
-            entry = from_entry(self._core.get(index, self._torch), self._torch)
-            if type(entry) is Dict and (recipe := self._current_recipe()):
-                entry._recipe = recipe.then(operator.getitem, index)
-            return entry
+            entry = self._core.get(index, self._torch)
+            if type(entry) is _core.Dict:
+                return _part(self, entry, operator.getitem, index)
+            return from_entry(entry, self._torch)
         view, rows, dim = _indexing.resolve(self._core, index)
         return wrap(view if rows is None else view.gather(rows, dim), self._torch)
 
@@ -149,13 +137,13 @@ class Dict:
         every leaf before it changes any.
         """
         if _indexing.is_key(index):
-            self._change(self._core.set, index, value)
+            self._core.set(index, value)
             return
         view, rows, dim = _indexing.resolve(self._core, index)
         view.write(_convert.to_rows(value, view), rows, dim)
 
     def __delitem__(self, key: Key) -> None:
-        self._change(self._core.delete, key)
+        self._core.delete(key)
 
     def __repr__(self) -> str:
         return f"tdict.{self._core.text().replace('TensorDict[', 'Dict[', 1)}"
@@ -176,11 +164,11 @@ class Dict:
 
     def update(self, data: Any) -> None:
         """Binds every key of `data`, and merges the children that both have."""
-        self._change(self._core.update, _core.to_dict(data, self.batch_size, True))
+        self._core.update(_core.to_dict(data, self.batch_size, True))
 
     def rename(self, key: Key, new_key: Key) -> None:
         """Moves an entry to a key that is free."""
-        self._change(self._core.rename, key, new_key)
+        self._core.rename(key, new_key)
 
     def to_dict(self) -> dict[str, Any]:
         """Nested Python dicts of the leaves, each as data[key] gives it."""
@@ -203,11 +191,11 @@ class Dict:
 
     def select(self, *keys: Key) -> "Dict":
         """A dict with only these keys. It shares the leaves, and reads none."""
-        return wrap(self._core.select(keys), self._torch)
+        return _part(self, self._core.select(keys), Dict.select, *keys)
 
     def exclude(self, *keys: Key) -> "Dict":
         """A dict without these keys. It shares the leaves, and reads none."""
-        return wrap(self._core.exclude(keys), self._torch)
+        return _part(self, self._core.exclude(keys), Dict.exclude, *keys)
 
     def flatten_keys(self, separator: str = ".") -> "Dict":
         """A dict with no children, in which ("next", "obs") becomes "next.obs"."""
@@ -322,6 +310,21 @@ def wrap(core: _core.Dict, torch: bool) -> Dict:
     return result
 
 
+def with_recipe(data: Dict, make: Callable[..., Any], *arguments: Any) -> Dict:
+    """Gives `data` a recipe, and locks it so that it cannot come to differ from that."""
+    data._core.lock()
+    data._recipe = make, arguments
+    return data
+
+
+def _part(whole: Dict, core: _core.Dict, method: Callable[..., Any], *keys: Key) -> Dict:
+    """Wraps `core`, which has all the rows of `whole`, and is `method(whole, *keys)`."""
+    part = wrap(core, whole._torch)
+    if hasattr(whole, "_recipe") and whole._core.is_locked():
+        return with_recipe(part, method, whole, *keys)
+    return part
+
+
 def from_entry(entry: Any, torch: bool) -> Any:
     """The public form of what the extension gives for an entry."""
     if type(entry) is _core.Dict:
@@ -354,8 +357,8 @@ def lazy_concat(members: Iterable[Any]) -> Dict:
     torch = _torch_of(given := list(members))
     dicts = [each if isinstance(each, Dict) else wrap(as_rows(each, True), torch) for each in given]
     result = wrap(_core.concat([each._core for each in dicts]), torch)
-    recipes = [each._recipe for each in dicts if hasattr(each, "_recipe")]
-    result._recipe = Recipe(lazy_concat, dicts, members=recipes)
+    # It needs no lock, since it passes its changes on to these members.
+    result._recipe = lazy_concat, (dicts,)
     return result
 
 
@@ -372,8 +375,13 @@ def _sizes(given: tuple[Any, ...]) -> tuple[int, ...]:
     return tuple(map(operator.index, given))
 
 
-def _with_episode_starts(data: Dict, starts: list[int]) -> Dict:
-    data.episode_starts = starts
+def _from_recipe(make: Callable[..., Dict], arguments: Any, names: Any, starts: list[int]) -> Dict:
+    """A concatenation keeps its own names and episode starts, so they come with the recipe."""
+    data = make(*arguments)
+    if data.names != names:
+        data._core.set_names(names)
+    if data.episode_starts != starts:
+        data.episode_starts = starts
     return data
 
 
@@ -382,8 +390,8 @@ def _from_message(message: bytes, descriptors: list[Any], torch: bool) -> Dict:
 
 
 def _by_reference(data: Dict) -> Any:
-    if recipe := data._current_recipe():
-        return recipe.call
+    if hasattr(data, "_recipe"):
+        return _from_recipe, (*data._recipe, data.names, data.episode_starts)
     return _from_message, (*_pickling.to_message(data._core), data._torch)
 
 

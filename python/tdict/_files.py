@@ -1,14 +1,15 @@
 """Opens, saves and checks files of every format."""
 
 import functools
+import glob
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
 from tdict import _core
-from tdict._dict import Dict, from_entry, wrap
-from tdict._recipes import Recipe
+from tdict._dict import Dict, from_entry, with_recipe, wrap
+from tdict._stamps import Stamps
 from tdict._types import Framework, Key, Mode, Path, access_of, is_torch
 
 Format = Literal[
@@ -25,6 +26,12 @@ def _compression(compress: Compress) -> _core.Compression:
     return _core.Compression.DEFLATE if compress else _core.Compression.NONE
 
 
+def _reopen(again: Callable[[], Dict], stamps: Stamps) -> Dict:
+    data = again()
+    stamps.check()
+    return data
+
+
 def open(
     path: Path | Sequence[Path],
     mode: Mode = "r",
@@ -35,6 +42,7 @@ def open(
     """Opens a file or directory in any format, and reads no array yet.
 
     A list of paths opens as one dict of all their rows, with only a few files open at a time.
+    It is locked: its keys, attributes, names and episode starts cannot be changed.
     A .npy file gives an array, and a torch.save file or Zarr store of just one leaf gives that.
 
     Args:
@@ -45,12 +53,11 @@ def open(
     torch = is_torch(framework)
     if isinstance(path, str | bytes | os.PathLike):
         return from_entry(_core.open(path, access_of(mode), subtree, torch), torch)
-    paths = [os.path.abspath(each) for each in path]
+    paths = [os.fsdecode(os.path.abspath(each)) for each in path]
+    stamps = Stamps([glob.escape(each) for each in paths], writable=mode == "r+")
     data = wrap(_core.open_concat(paths, access_of(mode), subtree), torch)
-    data._recipe = Recipe(
-        functools.partial(open, framework=framework, subtree=subtree), paths, mode
-    )
-    return data
+    again = functools.partial(open, paths, mode, framework=framework, subtree=subtree)
+    return with_recipe(data, _reopen, again, stamps)
 
 
 def open_episodes(
@@ -67,6 +74,7 @@ def open_episodes(
 
     The result has the child "steps", with the steps of all the episodes in natural order, and the
     child "episodes", with a row for each. Whatever else the file holds is under "other".
+    It is locked: its keys, attributes, names and episode starts cannot be changed.
 
     Args:
         pattern: which groups or files are episodes, such as "data/*" or "episode_*.hdf5".
@@ -76,13 +84,13 @@ def open_episodes(
     """
     if isinstance(keys, str) or isinstance(exclude, str):
         raise TypeError("`keys` and `exclude` are lists of keys")
-    core = _core.open_episodes(path, pattern, only, keys, exclude, steps)
-    data = wrap(core, is_torch(framework))
-    again = functools.partial(
-        open_episodes, only=only, keys=keys, exclude=exclude, steps=steps, framework=framework
-    )
-    data._recipe = Recipe(again, os.path.abspath(path), pattern)
-    return data
+    path, keys, exclude = os.fsdecode(os.path.abspath(path)), list(keys), list(exclude)
+    files = os.path.join(glob.escape(path), pattern) if os.path.isdir(path) else glob.escape(path)
+    stamps = Stamps([files], writable=False)
+    data = wrap(_core.open_episodes(path, pattern, only, keys, exclude, steps), is_torch(framework))
+    options: dict[str, Any] = {"only": only, "keys": keys, "exclude": exclude, "steps": steps}
+    again = functools.partial(open_episodes, path, pattern, framework=framework, **options)
+    return with_recipe(data, _reopen, again, stamps)
 
 
 def save(

@@ -146,6 +146,7 @@ class AnnotationsTest(Stored):
                 lambda: tdict.lazy_concat([steps(4), steps(6)]),
                 lambda: tdict.lazy_concat([episodes()["steps"]]),
                 lambda: episodes()["steps"],
+                lambda: copy.copy(episodes()["steps"]),
             ],
             [
                 lambda data: setattr(data, "episode_starts", [0, 2]),
@@ -155,19 +156,20 @@ class AnnotationsTest(Stored):
                 lambda data: data.__delitem__("obs"),
                 lambda data: data.__setitem__("obs", -data["obs"]),
                 lambda data: data["next"].update({"obs": -data["obs"]}),
+                lambda data: tdict.Dict({"held": data})["held"].rename("step", "t"),
+                lambda data: setattr(tdict.Dict({"held": data})["held"], "episode_starts", [1]),
+                lambda data: tdict.lazy_stack([data]).__delitem__("obs"),
             ],
         ):
             data = make()
+            child = data["next"]
             # A dict that refuses a change cannot lose it.
             with contextlib.suppress(ValueError):
                 change(data)
                 accepted += 1
             self.assertEqual(summary(TRANSPORTS["multiprocessing"](data)), summary(data))
+            self.assertEqual(summary(TRANSPORTS["multiprocessing"](child))[:3], summary(child)[:3])
         self.assertGreater(accepted, 25)
-
-        demos = episodes()
-        demos["steps"].episode_starts = [0, 2]
-        self.assertEqual(TRANSPORTS["multiprocessing"](demos["steps"]).episode_starts, [0, 2])
 
 
 class WindowsTest(Stored):

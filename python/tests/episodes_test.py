@@ -198,11 +198,45 @@ class EpisodesTest(Case):
 
     def test_workers_reopen_the_episodes_and_do_not_get_a_copy(self):
         write_robomimic(self.temp / "in.hdf5", [5000, 5000])
-        data = tdict.open_episodes(self.temp / "in.hdf5", "data/*", keys=["actions"])["steps"]
-        data.episode_starts = [0, 9]
-        message = ForkingPickler.dumps(data)
-        self.assertLess(len(message), 2000)
-        self.assertEqual(pickle.loads(message).episode_starts, [0, 9])
+        keys = (key for key in ["actions", "obs"])
+        data = tdict.open_episodes(self.temp / "in.hdf5", "data/*", keys=keys)["steps"]
+        for part in [data, data["obs"], data.select("actions"), tdict.lazy_concat([data])]:
+            message = ForkingPickler.dumps(part)
+            self.assertLess(len(message), 2000)
+            received = pickle.loads(message)
+            self.assertEqual((received.keys(), received.episode_starts), (part.keys(), [0, 5000]))
+
+    def test_a_worker_refuses_files_that_have_changed_since_they_were_opened(self):
+        paths = [self.temp / f"[{number}].h5" for number in range(3)]
+        for path in paths[:2]:
+            tdict.save({"episode": steps(4)}, path)
+        messages = {
+            "0": ForkingPickler.dumps(tdict.open_episodes(paths[0], "*")),
+            "1": ForkingPickler.dumps(tdict.open(paths[1:2], subtree="episode")),
+        }
+        for path in paths[:2]:
+            tdict.save({"episode": steps(8)[4:]}, path, overwrite=True)
+        messages["2"] = ForkingPickler.dumps(tdict.open_episodes(self.temp, "*.h5")["steps"])
+        tdict.save({"episode": steps(4)}, paths[2])
+        for name, message in messages.items():
+            self.assertRaisesRegex(OSError, rf"\[{name}\].h5' has changed", pickle.loads, message)
+
+    def test_a_worker_sees_the_rows_that_were_written_to_a_list_of_paths(self):
+        tdict.save(steps(4), self.temp / "data.mmap")
+        data = tdict.open([self.temp / "data.mmap"], "r+")
+        data[0] = data[3]
+        self.assert_rows(pickle.loads(ForkingPickler.dumps(data)), [3, 1, 2, 3])
+
+    def test_the_episodes_refuse_changes_and_their_copies_take_them(self):
+        write_robomimic(self.temp / "in.hdf5", [3, 4])
+        data = tdict.open_episodes(self.temp / "in.hdf5", "data/*")["steps"]
+        self.assertRaisesRegex(ValueError, r"copy\(\)", data.__delitem__, "actions")
+        for own in [data.clone(), data[[5, 1]], next(iter(tdict.Loader(data, 2)))]:
+            own["obs", "extra"] = np.arange(len(own))
+            own.episode_starts = [0, 1]
+            self.assertEqual(own["obs", "extra"][1], 1)
+        data.copy().episode_starts = [0, 1]
+        self.assertEqual((("obs", "extra") in data, data.episode_starts), (False, [0, 3]))
 
     def test_each_key_has_its_window_and_weights_choose_the_episodes(self):
         data = steps()

@@ -224,7 +224,7 @@ absl::Status LazyConcatBackend::CheckChangeable() const {
   if (members().held().empty())
     return Precondition(
         "these members are opened on demand, and would forget a change of "
-        "structure; make it in the function that opens them");
+        "structure; change the files, or use Materialize() first");
   if (!is_whole())
     return Precondition(
         "a view of a lazy concatenation cannot change its structure; use "
