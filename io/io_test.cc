@@ -223,6 +223,46 @@ TEST_P(FormatTest, NestingAtTheLimitComesBack) {
   EXPECT_TRUE(Must(Identical(OpenDict(path_), dict)));
 }
 
+TEST(IoTest, ValuesAndAttributesAtTheNestingLimitComeBackFromEveryFormat) {
+  const TempDir temp;
+  Value value = 1;
+  for (int level = 0; level < kMaxDepth; ++level) value = Value::List{value};
+  const Key deepest(std::vector<std::string>(kMaxDepth, "d"));
+  TensorDict dict = Dict(
+      {2}, {{deepest.Child("tensor"), Iota({2})},
+            {deepest.Child("value"), NonTensor(value)},
+            {deepest.Child("values"),
+             Must(NonTensor::PerElement({value, Value("other")}, {2}))}});
+  ASSERT_OK(dict.SetAttribute(deepest.Child("tensor"), "unit", "m"));
+  for (const char* name : {"directory", "x.mmap", "x.tdz", "x.safetensors",
+                           "x.npz", "x.h5", "x.pt", "x.zarr"}) {
+    SCOPED_TRACE(name);
+    ASSERT_OK(Save(dict, temp / name, {.sync = false}));
+    const TensorDict opened = OpenDict(temp / name);
+    EXPECT_TRUE(Must(Identical(opened, dict)));
+    EXPECT_EQ(opened.GetAttributes(deepest.Child("tensor")),
+              dict.GetAttributes(deepest.Child("tensor")));
+    EXPECT_ERROR(kInvalidArgument, "deeper",
+                 Save(Dict({}, {{"x", NonTensor(Value::List{value, 2})}}),
+                      temp / "deeper" / name));
+  }
+}
+
+TEST(IoTest, AnHdf5FileTakesNoDictThatWouldNestPastTheLimit) {
+  const TempDir temp;
+  ASSERT_OK(Save(Dict({}, {{{"a", "x"}, Iota({2})}}), temp / "x.h5"));
+  TensorDict file = OpenDict(temp / "x.h5", {.access = Access::kReadWrite});
+  const auto levels = [](int count) {
+    return Dict({}, {{Key(std::vector<std::string>(count, "d")), Iota({2})}});
+  };
+  EXPECT_OK(file.Set("fits", levels(kMaxDepth)));
+  EXPECT_ERROR(kInvalidArgument, "deeper",
+               file.Set("more", levels(kMaxDepth + 1)));
+  EXPECT_ERROR(kInvalidArgument, "deeper",
+               file.Set({"a", "more"}, levels(kMaxDepth)));
+  EXPECT_OK(file.Keys({.nested = true}));
+}
+
 TEST(IoTest, ALeafThatHoldsAnotherFileDoesNotConfuseDetection) {
   const TempDir temp;
   for (const FormatCase& inner : absl::MakeConstSpan(kFormatCases).subspan(1)) {

@@ -133,6 +133,8 @@ TEST_F(TorchFileTest, CyclesDepthAndRepetitionEndQuickly) {
       "circular reference");
   EXPECT_ERROR(kResourceExhausted, "nests deeper",
                OpenPickle("N" + std::string(100'000, '\x85')));
+  EXPECT_ERROR(kDataLoss, "deeper than the limit of 128",
+               OpenPickle(View(0, 1, 1) + std::string(200, '\x85')));
   // Each level holds the one below it twice.
   for (std::string pickle : {"N"s, View(0, 1, 1)}) {
     for (int level = 0; level < 60; ++level) pickle += "q\1h\1\x86";

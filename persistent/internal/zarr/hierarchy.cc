@@ -60,8 +60,6 @@ class Walker {
   // Returns false if `folder` is neither a group nor an array.
   absl::StatusOr<bool> Read(const std::string& folder, int depth,
                             StoredNode& node) {
-    if (depth > kMaxDepth)
-      return Exhausted("groups nest deeper than the limit of ", kMaxDepth);
     if (++count_ > kMaxEntries)
       return Exhausted("the store has more than ", kMaxEntries,
                        " nodes, which is the limit");
@@ -169,6 +167,8 @@ class Walker {
 
   absl::Status ReadGroup(const std::string& folder, int depth,
                          StoredNode& node) {
+    if (depth > kMaxDepth)
+      return Exhausted("groups nest deeper than the limit of ", kMaxDepth);
     // Links could otherwise repeat a group without end.
     if (const std::optional<FileId> id = store_->IdOf(folder);
         id && !groups_.emplace(id->device, id->inode).second) {

@@ -176,8 +176,11 @@ absl::StatusOr<Shape> SizesOf(const Pickled& object) {
 }
 
 absl::Status CheckPickleDepth(int depth) {
-  if (depth <= kMaxDepth) return absl::OkStatus();
-  return Exhausted("the pickle nests deeper than the limit of ", kMaxDepth);
+  // A value at kMaxDepth, in lists for each batch dimension, in a dict at
+  // kMaxDepth.
+  constexpr int kMostLevels = 2 * kMaxDepth + kMaxRank + 8;
+  if (depth <= kMostLevels) return absl::OkStatus();
+  return Exhausted("the pickle nests deeper than the limit of ", kMostLevels);
 }
 
 PythonValues::PythonValues(Tensor pickle)

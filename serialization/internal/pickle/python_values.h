@@ -94,7 +94,7 @@ class PythonValues {
   absl::flat_hash_map<const Pickled*, bool> plain_;
 };
 
-// Refuses nesting past kMaxDepth.
+// Refuses nesting past what a dict and a value at kMaxDepth need.
 absl::Status CheckPickleDepth(int depth);
 
 }  // namespace tdict::internal

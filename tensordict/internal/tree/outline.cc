@@ -27,7 +27,7 @@ absl::Status OutlineDict(const TensorDict& dict, Stacks stacks, int depth,
 absl::Status OutlineEntry(const Entry& entry, Stacks stacks, int depth,
                           Node& node) {
   if (const auto* child = entry.As<TensorDict>())
-    return OutlineDict(*child, stacks, depth + 1, node);
+    return OutlineDict(*child, stacks, depth, node);
   if (const auto* tensor = entry.As<Tensor>()) {
     node.kind = Node::Kind::kTensor;
     node.array = Array(*tensor);
@@ -63,7 +63,8 @@ absl::Status OutlineDict(const TensorDict& dict, Stacks stacks, int depth,
         child.name = node.kind == Node::Kind::kStack
                          ? absl::StrCat(node.children.size() - 1)
                          : name;
-        const absl::Status status = OutlineEntry(entry, stacks, depth, child);
+        const absl::Status status =
+            OutlineEntry(entry, stacks, depth + 1, child);
         return status.ok() ? status : Annotate(status, Quote(child.name));
       },
       [&](const std::string& name, Array array) {
