@@ -91,21 +91,28 @@ const Attributes& AttributeTable::Of(Owner owner) const {
   return found != lists_->of_leaves.end() ? found->second : *none;
 }
 
-void AttributeTable::Set(Owner owner, Attributes list) {
-  if (list.empty() && Of(owner).empty()) return;
+AttributeTable::Lists& AttributeTable::Own() {
   if (lists_.use_count() != 1)
     lists_ =
         empty() ? std::make_shared<Lists>() : std::make_shared<Lists>(*lists_);
   // use_count() is a relaxed load, and another thread may have just read the
   // lists through a view that it then dropped.
   std::atomic_thread_fence(std::memory_order_acquire);
-  if (!owner) {
-    lists_->own = std::move(list);
-  } else if (list.empty()) {
-    lists_->of_leaves.erase(*owner);
+  return *lists_;
+}
+
+void AttributeTable::Set(Owner owner, Attributes list) {
+  if (list.empty()) {
+    Take(owner);
   } else {
-    lists_->of_leaves[*owner] = std::move(list);
+    (owner ? Own().of_leaves[*owner] : Own().own) = std::move(list);
   }
+}
+
+Attributes AttributeTable::Take(Owner owner) {
+  if (Of(owner).empty()) return {};
+  if (!owner) return std::exchange(Own().own, {});
+  return std::move(Own().of_leaves.extract(*owner).mapped());
 }
 
 }  // namespace tdict::internal

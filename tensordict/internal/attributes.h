@@ -67,9 +67,14 @@ class AttributeTable {
 
   const Attributes& Of(Owner owner) const;
   void Set(Owner owner, Attributes list);
+  // Removes the list of `owner`, and returns it.
+  Attributes Take(Owner owner);
 
  private:
   struct Lists;
+
+  // Lists that no copy of this table shares.
+  Lists& Own();
 
   std::shared_ptr<Lists> lists_;
 };

@@ -104,7 +104,7 @@ absl::Status MemoryBackend::ChangeAttribute(Owner owner, std::string_view name,
                                             const Attribute* attribute,
                                             Phase phase) {
   if (phase == Phase::kCheck) return absl::OkStatus();
-  Attributes list = attributes().Of(owner);
+  Attributes list = attributes().Take(owner);
   if (attribute != nullptr) {
     PutAttribute(list, *attribute);
   } else {
