@@ -87,6 +87,13 @@ TEST_P(FormatTest, ReadsTheFixtureOfVersionOne) {
   EXPECT_EQ(Must(Verify(fixture)).integrity(), Integrity::kOk);
 }
 
+TEST(IoTest, ReadsTheFixtureWhoseAdditionsHaveAJsonOfTheirOwn) {
+  const fs::path fixture = "tests/fixtures/consolidated/data.mmap";
+  EXPECT_TRUE(Must(Identical(OpenDict(fixture), SampleDict())));
+  EXPECT_EQ(KeysOf(OpenDict(fixture)), KeysOf(SampleDict()));
+  EXPECT_EQ(Must(Verify(fixture)).integrity(), Integrity::kOk);
+}
+
 TEST_P(FormatTest, RandomDictsComeBackIdentical) {
   const uint64_t first = TestSeed();
   const bool zip = !GetParam().writable;
@@ -228,11 +235,11 @@ TEST(IoTest, ValuesAndAttributesAtTheNestingLimitComeBackFromEveryFormat) {
   Value value = 1;
   for (int level = 0; level < kMaxDepth; ++level) value = Value::List{value};
   const Key deepest(std::vector<std::string>(kMaxDepth, "d"));
-  TensorDict dict = Dict(
-      {2}, {{deepest.Child("tensor"), Iota({2})},
-            {deepest.Child("value"), NonTensor(value)},
-            {deepest.Child("values"),
-             Must(NonTensor::PerElement({value, Value("other")}, {2}))}});
+  TensorDict dict =
+      Dict({2}, {{deepest.Child("tensor"), Iota({2})},
+                 {deepest.Child("value"), NonTensor(value)},
+                 {deepest.Child("values"),
+                  Must(NonTensor::PerElement({value, Value("other")}, {2}))}});
   ASSERT_OK(dict.SetAttribute(deepest.Child("tensor"), "unit", "m"));
   for (const char* name : {"directory", "x.mmap", "x.tdz", "x.safetensors",
                            "x.npz", "x.h5", "x.pt", "x.zarr"}) {

@@ -67,8 +67,9 @@ absl::Status SaveConsolidated(const TensorDict& dict,
                          internal::OutlineToSave(dict));
   TDICT_ASSIGN_OR_RETURN(internal::ConsolidatedPlan plan,
                          internal::PlanConsolidated(root));
-  const int64_t json_offset =
-      plan.ledger_offset + Ledger::SizeFor(plan.blobs.size() + 1);
+  const int64_t json_offset = plan.ledger_offset +
+                              Ledger::SizeFor(plan.blobs.size() + 1) +
+                              std::ssize(plan.additions);
   // Python views the whole file in words of the leaves' sizes.
   plan.json.append(
       internal::RoundUp(json_offset + std::ssize(plan.json) + 8, 16) -
@@ -84,8 +85,9 @@ absl::Status SaveConsolidated(const TensorDict& dict,
     checksums.reserve(plan.blobs.size() + 1);
     for (const internal::Blob& blob : plan.blobs)
       checksums.push_back(blob.crc32c);
-    checksums.push_back(internal::Crc32c(internal::BytesOf(plan.json)));
-    std::string tail = Ledger::Text(options.checksums, checksums) + plan.json;
+    const std::string metadata = plan.additions + plan.json;
+    checksums.push_back(internal::Crc32c(internal::BytesOf(metadata)));
+    std::string tail = Ledger::Text(options.checksums, checksums) + metadata;
     internal::AppendLittleEndian<int64_t>(tail, std::ssize(plan.json));
     return file.WriteAt(plan.ledger_offset, internal::BytesOf(tail));
   });

@@ -117,6 +117,18 @@ TEST_F(ConsolidatedFileTest, RefusesWhatPythonWouldLoseOrMisread) {
                              path_));
 }
 
+TEST_F(ConsolidatedFileTest, OurAdditionsDoNotApplyToWhatPythonWritesOverThem) {
+  TensorDict dict = Dict({}, {{"x", Iota({2}, DType::kInt8)}});
+  ASSERT_OK(dict.SetAttribute({}, "unit", "m"));
+  ASSERT_OK(SaveConsolidated(dict, path_));
+  std::string bytes = ReadBytes(path_);
+  bytes.resize(bytes.rfind("{\t"));
+  const TensorDict other =
+      Must(OpenWith(bytes, R"("y":["torch.int8",[2],0,2,0])"));
+  EXPECT_EQ(KeysOf(other), "y");
+  EXPECT_TRUE(Must(other.GetAttributes()).empty());
+}
+
 TEST_F(ConsolidatedFileTest, AKeyAddedAfterConsolidatingIsSaved) {
   TensorDict dict = Must(Consolidate(Dict({}, {{"x", Iota({2})}})));
   ASSERT_OK(dict.Set("y", Iota({3})));

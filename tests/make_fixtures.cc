@@ -90,6 +90,9 @@ int main(int argc, char** argv) {
                     tdict::Must(tdict::Serialize(tdict::AnnotatedDict())));
   tdict::Must(tdict::Save(tdict::SampleDict({.nested = false}),
                           directory / "torch/data.pt"));
+  // With our additions in a JSON of their own.
+  tdict::Must(
+      tdict::Save(tdict::SampleDict(), directory / "consolidated/data.mmap"));
   // Version 2 of the HDF5 layout, which no other dict needs.
   tdict::Must(
       tdict::Save(tdict::Must(tdict::TensorDict::Create(

@@ -33,16 +33,31 @@ namespace tdict::internal {
 namespace {
 
 bool IsChild(std::string_view name, const Value& value) {
-  if (name == kExtensionMember)
+  if (name == kSizeMember)
     return value.Find("cls") != nullptr && value.Find("leaves") != nullptr;
   return !IsNodeField(name);
 }
 
-const Value* Extension(const Value& json, std::string_view field) {
-  const Value* extension = json.Find(kExtensionMember);
-  return extension != nullptr && !IsChild(kExtensionMember, *extension)
-             ? extension->Find(field)
-             : nullptr;
+// Our additions to a node, if they are where release 0.1.0 put them.
+const Value* AdditionsWithin(const Value& json) {
+  const Value* size = json.Find(kSizeMember);
+  return size != nullptr && !IsChild(kSizeMember, *size) ? size : nullptr;
+}
+
+const Value* FindIn(const Value* object, std::string_view name) {
+  return object != nullptr ? object->Find(name) : nullptr;
+}
+
+// Removes from the end of `bytes` a length, and the text of that length before
+// it. Returns the text.
+std::optional<std::string_view> TakeLastText(std::string_view& bytes) {
+  if (bytes.size() < 8) return std::nullopt;
+  const size_t end = bytes.size() - 8;
+  const auto length = LoadLittleEndian<uint64_t>(bytes, end);
+  if (length == 0 || length > end) return std::nullopt;
+  const std::string_view text = bytes.substr(end - length, length);
+  bytes.remove_suffix(length + 8);
+  return text;
 }
 
 // Puts `nodes` in the order in which they were saved, if that was recorded.
@@ -93,6 +108,9 @@ class Reader {
 
   std::vector<Region>& regions() { return regions_; }
 
+  // `additions` has an item for each dict and lazy stack, parents first.
+  void UseAdditions(const Value::List& additions) { additions_ = &additions; }
+
   absl::Status ReadNode(const Value& json, const Key& key, Node& node) {
     if (key.size() > kMaxDepth + kMaxRank)
       return DataLoss("dicts nest deeper than the limit of ", kMaxDepth);
@@ -102,7 +120,14 @@ class Reader {
                            ReadString(json.Find("cls"), "cls"));
     const Value* metadata = json.Find("cls_metadata");
     TDICT_RETURN_IF_ERROR(ReadObject(metadata, "cls_metadata").status());
-    TDICT_RETURN_IF_ERROR(ReadLeaves(json, key, node.children));
+    const Value* ours = AdditionsWithin(json);
+    if (additions_ != nullptr && cls != "NonTensorStack") {
+      if (next_addition_ == additions_->size())
+        return DataLoss("tdict's metadata describes too few dicts");
+      ours = &(*additions_)[next_addition_++];
+    }
+    TDICT_RETURN_IF_ERROR(
+        ReadLeaves(json, FindIn(ours, "strided"), key, node.children));
     TDICT_RETURN_IF_ERROR(ReadNonTensors(json, node.children));
     for (const auto& [name, child] : *members) {
       if (!IsChild(name, child)) continue;
@@ -116,10 +141,8 @@ class Reader {
           node.batch_size,
           ReadShape(metadata->Find("batch_size"), "batch_size"));
       TDICT_ASSIGN_OR_RETURN(node.names, ReadNames(metadata->Find("names")));
-      if (const Value* ours = json.Find(kExtensionMember);
-          ours != nullptr && !IsChild(kExtensionMember, *ours))
-        TDICT_RETURN_IF_ERROR(ReadAnnotations(ours, node));
-      return Reorder(Extension(json, "order"), node.children);
+      TDICT_RETURN_IF_ERROR(ReadAnnotations(ours, node));
+      return Reorder(FindIn(ours, "order"), node.children);
     }
     TDICT_ASSIGN_OR_RETURN(
         const int64_t stack_dim,
@@ -185,8 +208,8 @@ class Reader {
     return record;
   }
 
-  absl::Status ReadLeaves(const Value& json, const Key& key,
-                          std::vector<Node>& nodes) {
+  absl::Status ReadLeaves(const Value& json, const Value* strided,
+                          const Key& key, std::vector<Node>& nodes) {
     TDICT_ASSIGN_OR_RETURN(const Value::Object* leaves,
                            ReadObject(json.Find("leaves"), "leaves"));
     nodes.reserve(leaves->size());
@@ -230,7 +253,6 @@ class Reader {
             {.kind = Node::Kind::kNested, .name = std::string(name)});
       found->second.*part = *std::move(record);
     }
-    const Value* strided = Extension(json, "strided");
     for (const auto& [name, parts] : jagged) {
       if (!parts.values || !parts.offsets)
         return DataLoss("the jagged tensor ", Quote(name), " lacks its ",
@@ -246,7 +268,7 @@ class Reader {
           parts.values->tensor, parts.offsets->tensor,
           static_cast<int>(parts.offsets->ragged_dim - 1),
           parts.lengths ? std::optional(parts.lengths->tensor) : std::nullopt);
-      if (nested.ok() && strided != nullptr && strided->Find(name) != nullptr)
+      if (nested.ok() && FindIn(strided, name) != nullptr)
         nested = AsStrided(*nested);
       TDICT_ASSIGN_OR_RETURN(nodes[parts.position].leaf,
                              Annotate(std::move(nested), Quote(name)));
@@ -322,6 +344,8 @@ class Reader {
   const Storage& storage_;
   const int64_t data_size_;
   Ledger* const audit_;
+  const Value::List* additions_ = nullptr;
+  size_t next_addition_ = 0;
   std::vector<Region> regions_;
   int64_t claimed_ = 0;
   int64_t spare_bytes_ = kMostRepeatedBytes;
@@ -345,40 +369,52 @@ absl::StatusOr<Node> ReadConsolidated(const Value& json, const Tensor& data) {
 
 absl::StatusOr<Node> ReadConsolidated(const Storage& storage, Ledger& ledger,
                                       bool audit) {
-  const std::string_view bytes = TextOf(storage.bytes());
-  const int64_t before_length = storage.size() - 8;
-  const int64_t length =
-      before_length < 0 ? -1 : LoadLittleEndian<int64_t>(bytes, before_length);
-  if (length <= 0 || length > before_length)
+  std::string_view data = TextOf(storage.bytes());
+  const std::optional<std::string_view> text = TakeLastText(data);
+  if (!text)
     return DataLoss(
         "it does not end with the length of its metadata: it was cut short, or "
         "is not a consolidated file");
-  const int64_t data_size = before_length - length;
-  const std::string_view text = bytes.substr(data_size, length);
   TDICT_ASSIGN_OR_RETURN(const Value json,
-                         Annotate(ParseJson(text), "its metadata"));
+                         Annotate(ParseJson(*text), "its metadata"));
+  std::optional<Value> additions;
+  if (text->starts_with(kMarkedStart)) {
+    TDICT_ASSIGN_OR_RETURN(additions,
+                           Annotate(ParseJson(TakeLastText(data).value_or("")),
+                                    "tdict's metadata"));
+  }
+  const Value* ours = additions ? &*additions : AdditionsWithin(json);
+  const bool is_ours = additions || FindIn(ours, "tdict") != nullptr;
+  const int64_t data_size = std::ssize(data);
 
   Reader reader(storage, data_size, audit ? &ledger : nullptr);
-  if (const Value* version = Extension(json, "tdict")) {
-    TDICT_RETURN_IF_ERROR(CheckExtensionVersion(version));
-    TDICT_ASSIGN_OR_RETURN(const int64_t offset,
-                           ReadInteger(Extension(json, "checksums"),
-                                       "the offset of the checksums"));
+  if (is_ours) {
+    TDICT_RETURN_IF_ERROR(CheckExtensionVersion(ours->Find("tdict")));
+    TDICT_ASSIGN_OR_RETURN(
+        const int64_t offset,
+        ReadInteger(ours->Find("checksums"), "the offset of the checksums"));
     if (offset < 0 || offset >= data_size)
       return DataLoss("the checksums lie at byte ", offset,
                       ", but the file has ", data_size, " bytes of data");
     ledger.Locate(storage, offset, data_size - offset);
     reader.regions().push_back({"the checksums", offset, data_size});
   }
+  if (additions) {
+    TDICT_ASSIGN_OR_RETURN(const Value::List* nodes,
+                           ReadList(ours->Find("nodes"), "nodes"));
+    reader.UseAdditions(*nodes);
+  }
   Node root;
   TDICT_RETURN_IF_ERROR(AsDataLoss(reader.ReadNode(json, {}, root)));
   if (!root.is_branch()) return DataLoss("its root is not a dict");
   // Last in the file, and so kept in order.
-  if (!reader.regions().empty() && Extension(json, "tdict") != nullptr)
+  if (is_ours)
     std::rotate(reader.regions().begin(), reader.regions().begin() + 1,
                 reader.regions().end());
   TDICT_RETURN_IF_ERROR(CheckDisjoint(std::move(reader.regions())));
-  if (audit) ledger.Add({}, BytesOf(text));
+  if (audit)
+    ledger.Add(
+        {}, storage.bytes().subspan(data_size, storage.size() - 8 - data_size));
   return root;
 }
 

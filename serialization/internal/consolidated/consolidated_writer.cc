@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "tdict/base/internal/bytes.h"
 #include "tdict/base/internal/errors.h"
 #include "tdict/serialization/internal/common/annotations.h"
 #include "tdict/serialization/internal/common/blob.h"
@@ -69,9 +70,15 @@ class Writer {
  public:
   absl::StatusOr<ConsolidatedPlan> Plan(const Node& root) {
     plan_.blobs.reserve(root.children.size());
+    ours_.BeginObject().Name("tdict").Integer(kExtensionVersion);
+    ours_.Name("nodes").BeginList();
     TDICT_RETURN_IF_ERROR(WriteNode(root));
+    ours_.EndList().Name("checksums").Integer(end_).EndObject();
     plan_.ledger_offset = end_;
+    TDICT_ASSIGN_OR_RETURN(plan_.additions, ours_.Finish());
+    AppendLittleEndian<int64_t>(plan_.additions, std::ssize(plan_.additions));
     TDICT_ASSIGN_OR_RETURN(plan_.json, json_.Finish());
+    plan_.json.replace(0, 1, kMarkedStart);
     return std::move(plan_);
   }
 
@@ -154,7 +161,7 @@ class Writer {
 
   absl::Status WriteChild(const Node& child) {
     if (child.kind == Node::Kind::kOpaque) return Refuse(child, "it is opaque");
-    if (IsNodeField(child.name) || child.name == kExtensionMember)
+    if (IsNodeField(child.name) || child.name == kSizeMember)
       return Refuse(child,
                     "the format reserves this name for anything but a tensor "
                     "or a single value");
@@ -171,7 +178,7 @@ class Writer {
     return absl::OkStatus();
   }
 
-  void WriteExtension(const Node& node) {
+  void WriteAdditions(const Node& node) {
     const auto is_strided = [](const Node& child) {
       return child.kind == Node::Kind::kNested &&
              !child.leaf->As<NestedTensor>()->ragged_axis();
@@ -183,32 +190,26 @@ class Writer {
                                          });
     const bool any_strided =
         std::any_of(children.begin(), children.end(), is_strided);
-    const Value::Object annotations = AnnotationsOf(node);
-    if (!key_.empty() && in_order && !any_strided && annotations.empty())
-      return;
-    json_.Name(kExtensionMember).BeginObject();
-    if (key_.empty())
-      json_.Name("tdict")
-          .Integer(kExtensionVersion)
-          .Name("checksums")
-          .Integer(end_);
-    for (const auto& [name, value] : annotations) json_.Name(name).Any(value);
+    ours_.BeginObject();
+    for (const auto& [name, value] : AnnotationsOf(node))
+      ours_.Name(name).Any(value);
     if (!in_order) {
-      json_.Name("order").BeginList();
-      for (const Node& child : children) json_.String(child.name);
-      json_.EndList();
+      ours_.Name("order").BeginList();
+      for (const Node& child : children) ours_.String(child.name);
+      ours_.EndList();
     }
     if (any_strided) {
-      json_.Name("strided").BeginObject();
+      ours_.Name("strided").BeginObject();
       for (const Node& child : children) {
-        if (is_strided(child)) json_.Name(child.name).Bool(true);
+        if (is_strided(child)) ours_.Name(child.name).Bool(true);
       }
-      json_.EndObject();
+      ours_.EndObject();
     }
-    json_.EndObject();
+    ours_.EndObject();
   }
 
   absl::Status WriteNode(const Node& node) {
+    WriteAdditions(node);
     const bool stack = node.kind == Node::Kind::kStack;
     json_.BeginObject()
         .Name("cls")
@@ -254,13 +255,13 @@ class Writer {
       if (SectionOf(child) == Section::kChildren)
         TDICT_RETURN_IF_ERROR(WriteChild(child));
     }
-    WriteExtension(node);
     json_.EndObject();
     return absl::OkStatus();
   }
 
   ConsolidatedPlan plan_;
   JsonWriter json_;
+  JsonWriter ours_;
   std::vector<std::string> key_;
   int64_t end_ = 0;
 };
