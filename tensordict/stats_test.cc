@@ -63,8 +63,10 @@ TEST(StatsTest, AgreesWithTwoPassesForAnyWidthDespiteALargeMean) {
       long double squares = 0;
       for (int64_t row = 0; row < rows; ++row)
         sum += values[row * width + column];
-      for (int64_t row = 0; row < rows; ++row)
-        squares += std::pow(values[row * width + column] - sum / rows, 2);
+      for (int64_t row = 0; row < rows; ++row) {
+        const long double distance = values[row * width + column] - sum / rows;
+        squares += distance * distance;
+      }
       ASSERT_NEAR(means[column], sum / rows, 1e-5) << width;
       ASSERT_NEAR(deviations[column], std::sqrt(squares / rows), 1e-5) << width;
     }
