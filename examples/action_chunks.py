@@ -3,14 +3,18 @@
 tools/bazel run //examples:action_chunks -- /tmp/demos.hdf5
 """
 
-import sys
+import argparse
 
 import tdict
 import torch
 
 CHUNK = 16
 
-demos = tdict.open_episodes(sys.argv[1], "data/*", keys=["obs", "actions"], framework="torch")
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("file", help="the HDF5 file of demonstrations")
+path = parser.parse_args().file
+
+demos = tdict.open_episodes(path, "data/*", keys=["obs", "actions"], framework="torch")
 steps = demos["steps"]
 stats = steps["obs"].stats()
 keys = [key for key, mean in stats["mean"].items() if mean.ndim == 1]  # No images.

@@ -1,5 +1,7 @@
 """Saves rows of unequal length in each format, and prints what they come back as.
 
+It needs tensordict 0.15 or later, for the archive.
+
 tools/bazel run //examples:choose_format
 """
 

@@ -3,10 +3,14 @@
 tools/bazel run //examples:make_demos -- /tmp/demos.hdf5
 """
 
-import sys
+import argparse
 
 import numpy as np
 import tdict
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("file", help="the HDF5 file to create")
+path = parser.parse_args().file
 
 random = np.random.default_rng(0)
 demos = {}
@@ -17,4 +21,4 @@ for number in range(50):
     hand = goal + (start - goal) * 0.9**steps
     obs = {"hand": hand, "goal": np.broadcast_to(goal, hand.shape)}
     demos[f"demo_{number}"] = {"obs": obs, "actions": 0.1 * (goal - hand)}
-tdict.save({"data": demos}, sys.argv[1], overwrite=True)
+tdict.save({"data": demos}, path)

@@ -3,13 +3,16 @@
 tools/bazel run //examples:policy_trainer -- /tmp/policy
 """
 
-import sys
+import argparse
 import time
 
 import tdict
 import torch
 
-name = sys.argv[1]
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("name", help="the path that the server was given")
+name = parser.parse_args().name
+
 torch.manual_seed(0)
 model = torch.nn.Linear(2, 1)
 optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
