@@ -73,7 +73,9 @@ class Bazel:
         """Returns the standard output of a command that must succeed."""
         result = self.run(*arguments)
         if result.returncode != 0:
-            raise AssertionError(f"bazel {' '.join(arguments)} failed:\n{result.stdout}{result.stderr}")
+            raise AssertionError(
+                f"bazel {' '.join(arguments)} failed:\n{result.stdout}{result.stderr}"
+            )
         return result.stdout
 
     def error(self, *arguments: str) -> str:
