@@ -1,4 +1,4 @@
-"""What tensordict 0.15, TorchRL 0.14 and h5py on HDF5 2 add to the formats, in both directions."""
+"""What recent tensordict, TorchRL and h5py on HDF5 2 add to the formats, in both directions."""
 
 import json
 import os
