@@ -88,9 +88,8 @@ Entry Snapshot(const Entry& entry) {
 TensorDict Snapshot(const TensorDict& dict) {
   // Every change to one of these awaits sole access.
   if (dict.backend().capabilities().in_one_file) return dict;
-  TensorDict copy = Unwrap(dict.ShallowCopy());
-  if (dict.is_locked()) copy.Lock();
-  return copy;
+  // This drops any lock, so what Python saves or sends can be changed.
+  return Unwrap(dict.ShallowCopy());
 }
 
 Released::Released(Work work)

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+import pickle
 from collections.abc import Callable, Iterable, Iterator, Mapping, MutableMapping, Sequence
 from multiprocessing import reduction
 from typing import Any, Self
@@ -389,10 +390,18 @@ def _from_message(message: bytes, descriptors: list[Any], torch: bool) -> Dict:
     return wrap(_pickling.from_message(message, descriptors), torch)
 
 
+def _receive(make: Callable[..., Dict], *arguments: Any) -> Dict:
+    try:
+        return make(*arguments)
+    except OSError as error:
+        # The worker of a Pool would take an OSError for a closed pipe, and exit without a word.
+        raise pickle.UnpicklingError(f"cannot receive a dict: {error}") from error
+
+
 def _by_reference(data: Dict) -> Any:
     if hasattr(data, "_recipe"):
-        return _from_recipe, (*data._recipe, data.names, data.episode_starts)
-    return _from_message, (*_pickling.to_message(data._core), data._torch)
+        return _receive, (_from_recipe, *data._recipe, data.names, data.episode_starts)
+    return _receive, (_from_message, *_pickling.to_message(data._core), data._torch)
 
 
 reduction.register(Dict, _by_reference)

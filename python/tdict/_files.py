@@ -85,7 +85,7 @@ def open_episodes(
     if isinstance(keys, str) or isinstance(exclude, str):
         raise TypeError("`keys` and `exclude` are lists of keys")
     path, keys, exclude = os.fsdecode(os.path.abspath(path)), list(keys), list(exclude)
-    files = os.path.join(glob.escape(path), pattern) if os.path.isdir(path) else glob.escape(path)
+    files = glob.escape(path) + (f"/{pattern}" if os.path.isdir(path) else "")
     stamps = Stamps([files], writable=False)
     data = wrap(_core.open_episodes(path, pattern, only, keys, exclude, steps), is_torch(framework))
     options: dict[str, Any] = {"only": only, "keys": keys, "exclude": exclude, "steps": steps}

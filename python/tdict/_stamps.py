@@ -3,6 +3,9 @@
 import glob
 import os
 
+# A directory holds a dict only if it has one of these.
+_METADATA = ("meta.json", "zarr.json", ".zgroup")
+
 
 class Stamps:
     """What identifies each file that matches `patterns`, at the time of this call."""
@@ -13,12 +16,12 @@ class Stamps:
         self._taken = self._take()
 
     def _take(self) -> dict[str, tuple[int, int]]:
-        paths = [path for pattern in self._patterns for path in glob.glob(pattern)]
-        found = {path: os.stat(path) for path in paths if os.path.exists(path)}
-        return {
-            path: (stat.st_ino, 0 if self._writable else stat.st_mtime_ns)
-            for path, stat in found.items()
-        }
+        stamps = {}
+        for path in (path for pattern in self._patterns for path in glob.glob(pattern)):
+            files = [path, *(os.path.join(path, name) for name in _METADATA)]
+            if times := [os.stat(file).st_mtime_ns for file in files if os.path.isfile(file)]:
+                stamps[path] = os.stat(path).st_ino, 0 if self._writable else max(times)
+        return stamps
 
     def check(self) -> None:
         """Raises if a file has been added, removed, replaced or, unless writable, written."""

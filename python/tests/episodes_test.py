@@ -1,6 +1,7 @@
 """Demonstration files as other tools write them, checked with h5py and NumPy."""
 
 import json
+import os
 import pickle
 import subprocess
 import threading
@@ -219,7 +220,25 @@ class EpisodesTest(Case):
         messages["2"] = ForkingPickler.dumps(tdict.open_episodes(self.temp, "*.h5")["steps"])
         tdict.save({"episode": steps(4)}, paths[2])
         for name, message in messages.items():
-            self.assertRaisesRegex(OSError, rf"\[{name}\].h5' has changed", pickle.loads, message)
+            with self.assertRaisesRegex(pickle.UnpicklingError, rf"\[{name}\].h5' has changed"):
+                pickle.loads(message)
+
+    def test_a_worker_minds_a_directorys_metadata_and_no_unrelated_folder(self):
+        tdict.save(steps(4), self.temp / "episode")
+        (self.temp / "logs").mkdir()
+        message = ForkingPickler.dumps(tdict.open_episodes(self.temp, "*")["steps"])
+        (self.temp / "logs/new").touch()
+        self.assert_rows(pickle.loads(message), range(4))
+        os.utime(self.temp / "episode/meta.json", (1, 1))
+        self.assertRaisesRegex(pickle.UnpicklingError, "has changed", pickle.loads, message)
+
+    def test_what_is_saved_or_pickled_of_the_episodes_is_not_locked(self):
+        write_robomimic(self.temp / "in.hdf5", [3, 4])
+        data = tdict.open_episodes(self.temp / "in.hdf5", "data/*")["steps"]
+        tdict.save({"held": data[1:]}, self.temp / "saved.mmap")
+        for own in [tdict.open(self.temp / "saved.mmap")["held"], pickle.loads(pickle.dumps(data))]:
+            del own["obs", "state"]
+            self.assertNotIn(("obs", "state"), own)
 
     def test_a_worker_sees_the_rows_that_were_written_to_a_list_of_paths(self):
         tdict.save(steps(4), self.temp / "data.mmap")
