@@ -102,6 +102,29 @@ TEST_F(ProgramTest, InspectPrintsATableOrAManifest) {
   EXPECT_THAT(err_, HasSubstr("a has x"));
 }
 
+TEST_F(ProgramTest, InspectFoldsDictsThatAreAlikeEvenBelowTheListedDepth) {
+  TensorDict demos = Dict({});
+  for (int i = 1; i <= 5; ++i) {
+    const Key leaf{"obs", i == 5 ? "other" : "x"};
+    Must(demos.Set(absl::StrCat("demo_", i), Dict({i}, {{leaf, Iota({i})}})));
+  }
+  Put("d", demos);
+  EXPECT_EQ(Output("inspect d"),
+            "memmap                        dict[]         120 B\n"
+            "  demo_1 to demo_4 (4 alike)  dict[*]         80 B\n"
+            "    obs                       dict[*]         80 B\n"
+            "      x                       int64[*]        80 B\n"
+            "  demo_5                      dict[5]         40 B\n"
+            "    obs                       dict[5]         40 B\n"
+            "      other                   int64[5]        40 B\n");
+  EXPECT_EQ(Output("inspect --depth=1 d"),
+            "memmap                        dict[]        120 B\n"
+            "  demo_1 to demo_4 (4 alike)  dict[*]        80 B\n"
+            "  demo_5                      dict[5]        40 B\n");
+  EXPECT_THAT(Output("inspect --depth=1 --all d"),
+              AllOf(HasSubstr("demo_2"), Not(HasSubstr("alike"))));
+}
+
 TEST_F(ProgramTest, ShowTakesNumPysIndicesInEveryFormat) {
   for (const char* name :
        {"d", "d.mmap", "d.tdz", "d.h5", "d.safetensors", "d.npz"}) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -44,7 +43,7 @@ void AppendOutline(const Row& row, std::string& outline) {
     absl::StrAppend(&outline, child.name, "\n");
     AppendOutline(child, outline);
   }
-  outline += '\t';
+  absl::StrAppend(&outline, row.hidden_outline, "\t");
 }
 
 std::string MergeTypes(std::string_view a, std::string_view b) {
@@ -80,14 +79,10 @@ size_t Width(std::string_view text) {
 }
 
 // Appends `row` and those below it, each with its indented name.
-void List(const Row& row, const std::string& indent, int64_t depth,
+void List(const Row& row, const std::string& indent,
           std::vector<std::pair<std::string, const Row*>>& lines) {
   lines.emplace_back(indent + row.name, &row);
-  for (const Row& child : row.children) {
-    // An attribute has no type, and is listed along with its entry.
-    if (depth > 0 || child.type.empty())
-      List(child, indent + "  ", depth - 1, lines);
-  }
+  for (const Row& child : row.children) List(child, indent + "  ", lines);
 }
 
 }  // namespace
@@ -117,9 +112,23 @@ void Fold(std::vector<Row>& siblings) {
   });
 }
 
-std::string Tabulate(const Row& root, int64_t depth) {
+void HideEntries(Row& dict) {
+  std::vector<Row> attributes;
+  for (Row& child : dict.children) {
+    // Only an attribute has no type.
+    if (child.type.empty()) {
+      attributes.push_back(std::move(child));
+    } else {
+      absl::StrAppend(&dict.hidden_outline, child.name, "\n");
+      AppendOutline(child, dict.hidden_outline);
+    }
+  }
+  dict.children = std::move(attributes);
+}
+
+std::string Tabulate(const Row& root) {
   std::vector<std::pair<std::string, const Row*>> lines;
-  List(root, "", depth, lines);
+  List(root, "", lines);
   // One very long key must not push every other row off the screen.
   constexpr size_t kWidest = 48;
   size_t name_width = 0;

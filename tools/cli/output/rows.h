@@ -3,7 +3,6 @@
 #ifndef TDICT_TOOLS_CLI_OUTPUT_ROWS_H_
 #define TDICT_TOOLS_CLI_OUTPUT_ROWS_H_
 
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
@@ -21,6 +20,8 @@ struct Row {
   // If any of the tensors is compressed: what they take in the file.
   std::optional<double> stored_bytes;
   std::vector<Row> children;
+  // What Fold() compares of the entries that HideEntries() has dropped.
+  std::string hidden_outline;
 };
 
 // Replaces each set of four or more alike dicts by one row. They are
@@ -29,8 +30,11 @@ struct Row {
 // varies.
 void Fold(std::vector<Row>& siblings);
 
-// `root` and `depth` levels below it, in aligned columns.
-std::string Tabulate(const Row& root, int64_t depth);
+// Frees the rows below `dict`, except for its own attributes.
+void HideEntries(Row& dict);
+
+// `root` and the rows below it, in aligned columns.
+std::string Tabulate(const Row& root);
 
 }  // namespace tdict::cli
 

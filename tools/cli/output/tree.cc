@@ -121,6 +121,7 @@ class Lister {
                                     : AddEntries(dict, level, row));
     AddUp(row);
     if (listing_.fold) Fold(row.children);
+    if (!IsListed(level + 1)) HideEntries(row);
     return absl::OkStatus();
   }
 
@@ -196,7 +197,7 @@ absl::StatusOr<std::string> Tree(const Place& root, std::string_view title,
   Row row{Printable(title)};
   TDICT_RETURN_IF_ERROR(Lister(listing).AddEntry(root, 0, row));
   NoteCompression(listing.whole_file, row);
-  return Tabulate(row, listing.depth);
+  return Tabulate(row);
 }
 
 }  // namespace tdict::cli
